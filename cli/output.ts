@@ -1,0 +1,34 @@
+import { type Command, Option } from "commander";
+import { stringify } from "yaml";
+import { printable } from "../lib/text.ts";
+
+export type Format = "table" | "json" | "yaml";
+export interface OutputOptions {
+  output: Format;
+}
+
+export function outputOption(): Option {
+  return new Option("-o, --output <format>", "how to show the result").choices(["table", "json", "yaml"]).default("table");
+}
+
+/** Adds a subcommand with its one-line summary and the example that its help ends with. */
+export function subcommand(parent: Command, usage: string, summary: string, example: string): Command {
+  return parent.command(usage).description(summary).addHelpText("after", `\nExample:\n  ${example}`);
+}
+
+/** Lines up rows in columns. Cells are made safe for a terminal. */
+export function table(rows: readonly (readonly string[])[]): string {
+  const cells = rows.map((row) => row.map(printable));
+  const widths: number[] = [];
+  for (const row of cells) {
+    for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, cell.length);
+  }
+  const line = (row: string[]): string => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  ");
+  return cells.map((row) => line(row).trimEnd()).join("\n");
+}
+
+/** Prints a result on standard output: `data` for programs, or `readable()` for people. */
+export function show(format: Format, data: unknown, readable: () => string): void {
+  if (format === "yaml") process.stdout.write(stringify(data));
+  else process.stdout.write(`${format === "json" ? JSON.stringify(data, null, 2) : readable()}\n`);
+}

@@ -1,0 +1,98 @@
+/** A value that changes over time. Readers see the latest state, not every state in between. */
+export interface Watchable<T> {
+  get(): T;
+  /** Calls `listener` after each change, until the signal aborts. */
+  subscribe(signal: AbortSignal, listener: (value: T) => void): void;
+}
+
+export class Value<T> implements Watchable<T> {
+  readonly #listeners = new Set<(value: T) => void>();
+  readonly #equal: (a: T, b: T) => boolean;
+  #current: T;
+
+  /** Setting a value that is `equal` to the current one wakes nobody. */
+  constructor(initial: T, equal: (a: T, b: T) => boolean = Object.is) {
+    this.#current = initial;
+    this.#equal = equal;
+  }
+
+  get(): T {
+    return this.#current;
+  }
+
+  set(value: T): void {
+    if (this.#equal(this.#current, value)) return;
+    this.#current = value;
+    for (const listener of [...this.#listeners]) {
+      if (this.#listeners.has(listener)) listener(this.#current);
+    }
+  }
+
+  update(change: (value: T) => T): void {
+    this.set(change(this.#current));
+  }
+
+  subscribe(signal: AbortSignal, listener: (value: T) => void): void {
+    if (signal.aborted) return;
+    const own = (value: T): void => listener(value);
+    this.#listeners.add(own);
+    signal.addEventListener("abort", () => this.#listeners.delete(own), { once: true });
+  }
+}
+
+/**
+ * Yields at once, then after each change of any source. Changes made while the reader is busy fold into one, so a
+ * slow reader costs no memory. Throws the signal's reason when it aborts.
+ */
+export async function* changes(signal: AbortSignal, ...sources: Watchable<unknown>[]): AsyncGenerator<void> {
+  const reading = new AbortController();
+  let changed = true;
+  let wake = (): void => {};
+  const notify = (): void => {
+    changed = true;
+    wake();
+  };
+  for (const source of sources) source.subscribe(reading.signal, notify);
+  signal.addEventListener("abort", notify);
+  try {
+    for (;;) {
+      if (!changed) await new Promise<void>((resolve) => (wake = resolve));
+      signal.throwIfAborted();
+      changed = false;
+      yield;
+    }
+  } finally {
+    signal.removeEventListener("abort", notify);
+    reading.abort();
+  }
+}
+
+/** Yields the current value, then the latest one after each change. */
+export async function* watch<T>(signal: AbortSignal, source: Watchable<T>): AsyncGenerator<T> {
+  for await (const _ of changes(signal, source)) yield source.get();
+}
+
+/** Waits until `pick` makes something of the value other than undefined or false, and returns that. */
+export async function until<T, R>(
+  signal: AbortSignal,
+  source: Watchable<T>,
+  pick: (value: T) => R | undefined | false,
+): Promise<R> {
+  for await (const value of watch(signal, source)) {
+    const picked = pick(value);
+    if (picked !== undefined && picked !== false) return picked;
+  }
+  throw signal.reason;
+}
+
+/** A value computed from others, kept current until the signal aborts. */
+export function derive<T>(
+  signal: AbortSignal,
+  sources: Watchable<unknown>[],
+  compute: () => T,
+  equal?: (a: T, b: T) => boolean,
+): Watchable<T> {
+  const derived = new Value(compute(), equal);
+  for (const source of sources) source.subscribe(signal, () => derived.set(compute()));
+  return derived;
+}
