@@ -1,0 +1,142 @@
+import { type Logger, pino } from "pino";
+import { changes, Value } from "./value.ts";
+
+export const LEVELS = ["debug", "info", "warn", "error"] as const;
+export type Level = (typeof LEVELS)[number];
+
+export interface LogLine {
+  readonly level: Level;
+  readonly message: string;
+  readonly fields?: Readonly<Record<string, unknown>>;
+}
+
+export interface LogEntry {
+  /** Orders entries across all names. */
+  readonly sequence: number;
+  /** Wall-clock milliseconds. */
+  readonly time: number;
+  readonly name: string;
+  readonly level: Level;
+  readonly message: string;
+  /** Further fields as a JSON object, or empty. */
+  readonly fields: string;
+}
+
+export interface LogQuery {
+  /** A dotted name: it and everything below it. Empty matches all. */
+  readonly prefix: string;
+  readonly level: Level;
+  /** Only the last so many entries of the backlog. */
+  readonly tail?: number;
+}
+
+export interface LogBatch {
+  readonly entries: readonly LogEntry[];
+  /** How many entries the reader missed, by being slow, before these. */
+  readonly dropped: number;
+}
+
+/** Longer messages, and longer fields, are cut. */
+export const MAX_LINE = 8192;
+const BUFFER_BYTES = 256 * 1024;
+const MAX_NAMES = 256;
+const READER_QUEUE = 2000;
+const ENTRY_OVERHEAD = 96;
+
+const sizeOf = (entry: LogEntry): number => entry.message.length + entry.fields.length + ENTRY_OVERHEAD;
+
+/** Copies as it cuts: a slice of a string would keep the whole of it in memory. */
+const cut = (text: string): string =>
+  text.length <= MAX_LINE ? text : `${Buffer.from(text.slice(0, MAX_LINE)).toString()} [cut]`;
+
+export function isUnder(name: string, prefix: string): boolean {
+  return prefix === "" || name === prefix || name.startsWith(`${prefix}.`);
+}
+
+function matches(entry: LogEntry, query: LogQuery): boolean {
+  return LEVELS.indexOf(entry.level) >= LEVELS.indexOf(query.level) && isUnder(entry.name, query.prefix);
+}
+
+function levelOfPino(level: number): Level {
+  return level >= 50 ? "error" : level >= 40 ? "warn" : level >= 30 ? "info" : "debug";
+}
+
+/** Logs by dotted name. Each name has a bounded buffer, so a noisy runnable pushes out only its own history. */
+export class LogTree {
+  readonly #buffers = new Map<string, { entries: LogEntry[]; bytes: number }>();
+  readonly #readers = new Set<(entry: LogEntry) => void>();
+  readonly #pino: Logger;
+  #sequence = 0;
+
+  constructor() {
+    const write = (line: string): void => {
+      const { level, runnable, msg, ...fields } = JSON.parse(line);
+      this.append(String(runnable), { level: levelOfPino(level), message: String(msg ?? ""), fields });
+    };
+    this.#pino = pino({ level: "debug", base: null, timestamp: false }, { write });
+  }
+
+  logger(name: string): Logger {
+    return this.#pino.child({ runnable: name });
+  }
+
+  append(name: string, { level, message, fields = {} }: LogLine, time: number = Date.now()): void {
+    const entry: LogEntry = {
+      sequence: this.#sequence++,
+      time,
+      name,
+      level,
+      message: cut(message),
+      fields: Object.keys(fields).length > 0 ? cut(JSON.stringify(fields)) : "",
+    };
+    const buffer = this.#buffers.get(name) ?? { entries: [], bytes: 0 };
+    // Inserting anew keeps the map in order of last use, so the name that has been silent longest is dropped first.
+    this.#buffers.delete(name);
+    this.#buffers.set(name, buffer);
+    if (this.#buffers.size > MAX_NAMES) this.#buffers.delete(this.#buffers.keys().next().value ?? "");
+    buffer.entries.push(entry);
+    buffer.bytes += sizeOf(entry);
+    while (buffer.bytes > BUFFER_BYTES) buffer.bytes -= sizeOf(buffer.entries.shift() ?? entry);
+    for (const reader of this.#readers) reader(entry);
+  }
+
+  names(): string[] {
+    return [...this.#buffers.keys()].sort();
+  }
+
+  /** The backlog, oldest first. */
+  read(query: LogQuery): LogEntry[] {
+    const entries = [...this.#buffers.values()]
+      .flatMap((buffer) => buffer.entries.filter((entry) => matches(entry, query)))
+      .sort((a, b) => a.sequence - b.sequence);
+    return query.tail === undefined ? entries : entries.slice(Math.max(0, entries.length - query.tail));
+  }
+
+  /** The backlog, then new entries, with no gap between. Writers never wait: a slow reader loses entries and is told. */
+  async *follow(signal: AbortSignal, query: LogQuery): AsyncGenerator<LogBatch> {
+    const arrivals = new Value(0);
+    let entries: LogEntry[] = [];
+    let dropped = 0;
+    const reader = (entry: LogEntry): void => {
+      if (!matches(entry, query)) return;
+      if (entries.push(entry) > READER_QUEUE) dropped += entries.splice(0, READER_QUEUE / 2).length;
+      arrivals.set(entry.sequence + 1);
+    };
+    const leave = (): void => void this.#readers.delete(reader);
+    this.#readers.add(reader);
+    signal.addEventListener("abort", leave, { once: true });
+    try {
+      yield { entries: this.read(query), dropped: 0 };
+      for await (const _ of changes(signal, arrivals)) {
+        if (entries.length === 0) continue;
+        const batch = { entries, dropped };
+        entries = [];
+        dropped = 0;
+        yield batch;
+      }
+    } finally {
+      leave();
+      signal.removeEventListener("abort", leave);
+    }
+  }
+}

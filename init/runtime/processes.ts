@@ -1,0 +1,141 @@
+import { spawn } from "node:child_process";
+import { basename } from "node:path";
+import type { Readable } from "node:stream";
+import { settlesWithin } from "./clock.ts";
+import { type LogLine, MAX_LINE } from "./log-tree.ts";
+import type { Scope } from "./scope.ts";
+
+const PATH = "/usr/sbin:/usr/bin:/sbin:/bin";
+const TERM_GRACE_MS = 7000;
+/** A descendant may hold the pipes open for ever, so the last output is awaited only this long after the exit. */
+const FLUSH_MS = 1000;
+const MAX_OUTPUT = 16 * 1024 * 1024;
+
+export interface ProcessSpec {
+  readonly command: string;
+  readonly args?: readonly string[];
+  /** Added to an environment that has only PATH. */
+  readonly env?: Readonly<Record<string, string>>;
+  readonly input?: string | Uint8Array;
+  /** Turns a line of output into a log line, or into nothing. By default each line is logged at "info". */
+  readonly parse?: (line: string, stream: "stdout" | "stderr") => LogLine | undefined;
+  readonly onStart?: (pid: number) => void;
+}
+
+export interface Exit {
+  readonly code: number | null;
+  readonly signal: NodeJS.Signals | null;
+}
+
+interface Started {
+  readonly stdout: Readable;
+  readonly stderr: Readable;
+  readonly exited: Promise<Exit>;
+}
+
+function describeExit(command: string, { code, signal }: Exit): string {
+  return `${basename(command)} ${signal ? `was killed by ${signal}` : `exited with status ${code}`}`;
+}
+
+/** Starts a process in its own group. When the scope stops it gets SIGTERM, and later SIGKILL. */
+function start(scope: Scope, spec: ProcessSpec): Started {
+  scope.signal.throwIfAborted();
+  const child = spawn(spec.command, spec.args ?? [], { env: { PATH, ...spec.env }, detached: true });
+  const closed = new Promise((resolve) => child.once("close", resolve));
+  const ended = new Promise<Exit>((resolve, reject) => {
+    child.once("exit", (code, signal) => resolve({ code, signal }));
+    child.on("error", (error) => reject(new Error(`cannot run ${spec.command}: ${error.message}`)));
+  });
+  child.stdin.on("error", () => {}).end(spec.input);
+  const { pid, stdout, stderr } = child;
+  if (pid === undefined) return { stdout, stderr, exited: ended };
+
+  const kill = (): void => {
+    try {
+      process.kill(-pid, "SIGKILL");
+    } catch {
+      // The group is already empty.
+    }
+  };
+  const terminate = (): void => {
+    child.kill("SIGTERM");
+    void settlesWithin(TERM_GRACE_MS, ended).then((inTime) => inTime || kill());
+  };
+  const disown = scope.own({ pid, exited: ended, kill });
+  scope.signal.addEventListener("abort", terminate, { once: true });
+  const exited = ended.then(async (exit) => {
+    scope.signal.removeEventListener("abort", terminate);
+    disown();
+    kill();
+    await settlesWithin(FLUSH_MS, closed);
+    stdout.destroy();
+    stderr.destroy();
+    return exit;
+  });
+  spec.onStart?.(pid);
+  return { stdout, stderr, exited };
+}
+
+/** Calls `onLine` for each line. A line with no end is cut rather than held in memory. */
+function readLines(stream: Readable, onLine: (line: string) => void): void {
+  let pending = "";
+  stream.setEncoding("utf8");
+  stream.on("data", (chunk: string) => {
+    const lines = (pending + chunk).split("\n");
+    pending = (lines.pop() ?? "").slice(0, 8 * MAX_LINE);
+    for (const line of lines) if (line.trim()) onLine(line.trimEnd());
+  });
+  stream.on("end", () => pending.trim() && onLine(pending.trimEnd()));
+}
+
+/** Runs a daemon with its output in the scope's log. Throws when it exits, which a daemon should not do. */
+export async function runProcess(scope: Scope, spec: ProcessSpec): Promise<never> {
+  const started = start(scope, spec);
+  const parse = spec.parse ?? ((message: string): LogLine => ({ level: "info", message }));
+  let last: LogLine | undefined;
+  for (const stream of ["stdout", "stderr"] as const) {
+    readLines(started[stream], (text) => {
+      const line = parse(text, stream);
+      if (!line) return;
+      last = line;
+      // The two fields that place a line in the tree are not the program's to set.
+      const { level: _level, runnable: _runnable, ...fields } = line.fields ?? {};
+      scope.log[line.level](fields, "%s", line.message);
+    });
+  }
+  const exit = await started.exited;
+  scope.signal.throwIfAborted();
+  throw new Error(describeExit(spec.command, exit) + (last && !exit.signal ? `: ${last.message}` : ""));
+}
+
+export interface ExecuteOptions extends Pick<ProcessSpec, "env" | "input"> {
+  /** The exit statuses that are not failures. By default only 0. */
+  readonly accept?: readonly number[];
+}
+
+export interface Result {
+  readonly code: number;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+/** Runs a program to its end and returns its output. A failure is thrown with what the program said. */
+export async function execute(
+  scope: Scope,
+  command: string,
+  args: readonly string[],
+  { accept = [0], ...options }: ExecuteOptions = {},
+): Promise<Result> {
+  const started = start(scope, { command, args, ...options });
+  const output = { stdout: "", stderr: "" };
+  for (const stream of ["stdout", "stderr"] as const) {
+    started[stream].setEncoding("utf8").on("data", (chunk: string) => {
+      if (output[stream].length < MAX_OUTPUT) output[stream] += chunk;
+    });
+  }
+  const exit = await started.exited;
+  scope.signal.throwIfAborted();
+  if (exit.code !== null && accept.includes(exit.code)) return { code: exit.code, ...output };
+  const said = (output.stderr.trim() || output.stdout.trim()).slice(-1000);
+  throw new Error(describeExit(command, exit) + (said ? `: ${said}` : ""));
+}
