@@ -1,0 +1,98 @@
+import { createHash } from "node:crypto";
+import { readdir, rm } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
+import { messageOf } from "../../lib/errors.ts";
+import { syncDirectory, writeAtomically } from "../../lib/files.ts";
+import type { Codec, Init } from "../../lib/protobuf.ts";
+import { readLimited } from "./limited-read.ts";
+import { Turns } from "./turns.ts";
+
+const MAGIC = Buffer.from("CAIRNST\n");
+const HEADER_BYTES = MAGIC.length + 4;
+const CHECKSUM_BYTES = 32;
+export const MAX_STATE_BYTES = 16 * 1024 * 1024;
+
+/** A state file exists but cannot be used. It must never be taken for an absent one. */
+export class DamagedStateError extends Error {}
+
+/** A state file is intact, but was written in a format that this version does not know. */
+export class NewerFormatError extends DamagedStateError {}
+
+const checksum = (bytes: Uint8Array): Buffer => createHash("sha256").update(bytes).digest();
+
+/** Whether a directory entry is what remains of a write that was cut off. */
+export const isUnfinishedWrite = (name: string): boolean => /\.[0-9a-f]{8}\.tmp$/.test(name);
+
+/** One message in one file, replaced atomically, with a format version and a checksum. Calls take effect in order. */
+export class StateFile<T> {
+  readonly path: string;
+  readonly #codec: Codec<T>;
+  readonly #formatVersion: number;
+  readonly #turns = new Turns();
+
+  /** Raise `formatVersion` only for a change that older versions must not read: new fields survive them anyway. */
+  constructor(path: string, codec: Codec<T>, formatVersion: number) {
+    this.path = path;
+    this.#codec = codec;
+    this.#formatVersion = formatVersion;
+  }
+
+  /** The stored value, or undefined if there is no file. Anything else throws a `DamagedStateError`. */
+  read(): Promise<T | undefined> {
+    return this.#turns.take(async () => {
+      try {
+        const bytes = await readLimited(this.path, MAX_STATE_BYTES);
+        return bytes && this.#codec.decode(this.#payloadOf(bytes));
+      } catch (error) {
+        if (error instanceof NewerFormatError) throw error;
+        throw new DamagedStateError(`${this.path} is damaged: ${messageOf(error)}`, { cause: error });
+      }
+    });
+  }
+
+  /** Resolves once the value would survive a power cut. */
+  async write(value: Init<T>): Promise<void> {
+    const header = Buffer.alloc(HEADER_BYTES);
+    header.writeUInt32BE(this.#formatVersion, MAGIC.copy(header));
+    const body = Buffer.concat([header, this.#codec.encode(value)]);
+    if (body.length + CHECKSUM_BYTES > MAX_STATE_BYTES) {
+      throw new Error(`cannot write ${this.path}: a state file holds at most ${MAX_STATE_BYTES} bytes`);
+    }
+    await this.#turns.take(async () => {
+      await this.#removeUnfinishedWrites();
+      await writeAtomically(this.path, Buffer.concat([body, checksum(body)]));
+    });
+  }
+
+  remove(): Promise<void> {
+    return this.#turns.take(async () => {
+      await this.#removeUnfinishedWrites();
+      await rm(this.path, { force: true });
+      await syncDirectory(dirname(this.path));
+    });
+  }
+
+  #payloadOf(bytes: Buffer): Buffer {
+    if (bytes.length < HEADER_BYTES + CHECKSUM_BYTES) throw new Error(`it is cut short at ${bytes.length} bytes`);
+    if (!bytes.subarray(0, MAGIC.length).equals(MAGIC)) throw new Error("it does not begin like a state file");
+    const body = bytes.subarray(0, -CHECKSUM_BYTES);
+    if (!checksum(body).equals(bytes.subarray(-CHECKSUM_BYTES))) throw new Error("its checksum does not match");
+    const version = body.readUInt32BE(MAGIC.length);
+    if (version > this.#formatVersion) {
+      throw new NewerFormatError(
+        `${this.path} has format ${version}, but this version of Cairn reads only up to format ` +
+          `${this.#formatVersion}: boot the newer version that wrote it`,
+      );
+    }
+    return body.subarray(HEADER_BYTES);
+  }
+
+  /** They may hold keys, and would otherwise pile up with each power cut. */
+  async #removeUnfinishedWrites(): Promise<void> {
+    const directory = dirname(this.path);
+    for (const name of await readdir(directory)) {
+      const isOurs = isUnfinishedWrite(name) && name.split(".").slice(0, -2).join(".") === basename(this.path);
+      if (isOurs) await rm(join(directory, name), { force: true });
+    }
+  }
+}
