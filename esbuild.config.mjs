@@ -1,0 +1,157 @@
+// Bundles init into dist/init and the CLI into dist/cli/. `node esbuild.config.mjs [init|cli]` builds one or both.
+import { execFileSync } from "node:child_process";
+import { mkdir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { basename, dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+
+const project = dirname(fileURLToPath(import.meta.url));
+const require = createRequire(import.meta.url);
+const DAY_MS = 24 * 60 * 60 * 1000;
+
+/** The libraries that read .proto files at run time, and how each asks for them to be parsed. */
+const RUN_TIME_PROTOS = {
+  etcd3: { keepCase: true, files: ["proto/rpc.proto"] },
+  "grpc-health-check": { keepCase: true, files: ["proto/health/v1/health.proto"] },
+  "@grpc/reflection": {
+    keepCase: false,
+    files: ["proto/grpc/reflection/v1/reflection.proto", "proto/grpc/reflection/v1alpha/reflection.proto"],
+  },
+};
+
+function inlinedLoader(library) {
+  const { keepCase, files } = RUN_TIME_PROTOS[library];
+  const schemas = files.map((file) => {
+    const root = new (require("protobufjs").Root)().loadSync(join(project, "node_modules", library, file), {
+      keepCase,
+    });
+    return [file.replace(/^proto\//, ""), JSON.stringify(root.toJSON())];
+  });
+  return `
+    const loader = require("@grpc/proto-loader");
+    const schemas = ${JSON.stringify(schemas)};
+    module.exports = {
+      ...loader,
+      loadSync(path, options) {
+        const schema = schemas.find(([file]) => path.endsWith(file));
+        if (!schema) throw new Error(path + " is not in the bundle: add it to esbuild.config.mjs");
+        return loader.fromJSON(JSON.parse(schema[1]), options);
+      },
+    };`;
+}
+
+/** Hands those libraries a proto loader that has their schemas built in, so that a bundle needs no file beside it. */
+export const inlineProtos = {
+  name: "inline-protos",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^@grpc\/proto-loader$/ }, ({ importer }) => {
+      const library = Object.keys(RUN_TIME_PROTOS).find((name) => importer.includes(`/node_modules/${name}/`));
+      return library && { path: library, namespace: "inline-protos" };
+    });
+    bundler.onLoad({ filter: /./, namespace: "inline-protos" }, ({ path }) => ({
+      contents: inlinedLoader(path),
+      resolveDir: project,
+    }));
+  },
+};
+
+const shared = {
+  absWorkingDir: project,
+  bundle: true,
+  platform: "node",
+  write: false,
+  logLevel: "silent",
+  plugins: [inlineProtos],
+  // An alias is resolved from the project, so every library gets the one top-level copy.
+  alias: { protobufjs: "protobufjs" },
+  // Names stay, for readable stack traces.
+  minifyWhitespace: true,
+  minifySyntax: true,
+  lineLimit: 200,
+  legalComments: "eof",
+};
+
+/** Replaces a file in one step, since another process may be starting it. */
+async function publish(path, contents, mode) {
+  const present = await readFile(path).catch(() => undefined);
+  if (present?.equals(contents)) return utimes(path, new Date(), new Date());
+  await mkdir(dirname(path), { recursive: true });
+  const temporary = `${path}.${process.pid}.tmp`;
+  await writeFile(temporary, contents, { mode });
+  await rename(temporary, path);
+}
+
+async function modificationTimes(directory, wanted) {
+  const names = (await readdir(directory, { recursive: true }).catch(() => [])).filter(wanted);
+  const time = (name) => stat(join(directory, name)).catch(() => ({ mtimeMs: 0 }));
+  return (await Promise.all(names.map(time))).map(({ mtimeMs }) => mtimeMs);
+}
+
+/** Generates the code for proto/ unless it is newer than its sources. */
+export async function generateProtos() {
+  const sources = await modificationTimes(join(project, "proto"), (name) => /\.proto$|^generate\.mjs$/.test(name));
+  const outputs = await modificationTimes(join(project, "proto/generated"), () => true);
+  if (Math.max(0, ...outputs) > Math.max(...sources)) return;
+  execFileSync(process.execPath, [join(project, "proto/generate.mjs")], { cwd: project, stdio: ["ignore", 2, 2] });
+}
+
+/** Makes one executable file for the image's Node. It is CommonJS, which starts sooner and takes a code cache. */
+export async function bundleInit({ entry = "init/main.ts", outfile = join(project, "dist/init") } = {}) {
+  const { outputFiles } = await build({
+    ...shared,
+    entryPoints: [entry],
+    outfile,
+    format: "cjs",
+    target: "node24",
+    supported: { "dynamic-import": false },
+    external: ["*.node"],
+    define: { "import.meta.url": '"file:///init"', "import.meta.dirname": '"/"' },
+    banner: { js: "#!/usr/bin/node" },
+  });
+  await publish(outfile, outputFiles[0].contents, 0o755);
+  return outfile;
+}
+
+/** Splits the CLI at each import(), so that a command loads only what it uses. */
+export async function bundleCli() {
+  const outdir = join(project, "dist/cli");
+  const entryPoints = { main: "cli/main.ts", daemon: "cli/local/daemon.ts" };
+  const { outputFiles } = await build({
+    ...shared,
+    entryPoints,
+    outdir,
+    format: "esm",
+    target: "node20",
+    splitting: true,
+    outExtension: { ".js": ".mjs" },
+    external: ["esbuild", "@bufbuild/buf", "koffi"],
+    banner: {
+      js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url), __dirname = ".";',
+    },
+  });
+  // Chunks go first and old ones linger for a day: a running command may still import them.
+  const isEntry = ({ path }) => basename(path, ".mjs") in entryPoints;
+  for (const file of outputFiles.toSorted((a, b) => isEntry(a) - isEntry(b))) await publish(file.path, file.contents);
+  for (const name of await readdir(outdir)) {
+    const file = await stat(join(outdir, name)).catch(() => undefined);
+    if (file && file.mtimeMs < Date.now() - DAY_MS) await rm(join(outdir, name), { force: true });
+  }
+}
+
+export async function bundle(targets = ["init", "cli"]) {
+  const bundlers = { init: bundleInit, cli: bundleCli };
+  const unknown = targets.find((target) => !Object.hasOwn(bundlers, target));
+  if (unknown) throw new Error(`There is no target "${unknown}": name init, cli or neither.`);
+  await generateProtos();
+  const results = await Promise.allSettled(targets.map((target) => bundlers[target]()));
+  const failures = results.filter(({ status }) => status === "rejected").map(({ reason }) => reason.message);
+  if (failures.length > 0) throw new Error(failures.join("\n"));
+}
+
+if (process.argv[1] && basename(process.argv[1]) === "esbuild.config.mjs") {
+  await bundle(process.argv.length > 2 ? process.argv.slice(2) : undefined).catch((error) => {
+    console.error(error.message);
+    process.exitCode = 1;
+  });
+}

@@ -1,0 +1,87 @@
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { excerpt } from "../lib/text.ts";
+import { hold } from "./cache.ts";
+import { unpackConda } from "./conda.ts";
+import { unpackDebian } from "./debian.ts";
+import { buildDisk } from "./disk.ts";
+import { buildInitramfs } from "./initramfs.ts";
+import { readPackages, type WantedPackage } from "./lists.ts";
+import { readCurrentLock } from "./lock.ts";
+import { type Job, run } from "./programs.ts";
+import { projectPath } from "./project.ts";
+import { buildTree } from "./root.ts";
+import type { Supply } from "./selection.ts";
+
+export interface BuildOptions extends Job {
+  /** Defaults to the package's version. */
+  version?: string | undefined;
+  /** A CommonJS bundle to run as PID 1. Defaults to dist/init. */
+  init?: string | undefined;
+  /** Refuse, instead of carrying on, when a locked version is no longer served. */
+  strict?: boolean | undefined;
+  /** A path, such as a local cluster's directory. While it exists, the result is not pruned from the cache. */
+  heldBy?: string | undefined;
+}
+
+/** The files are the cache's own: copy or overlay them, and never write to them. */
+export interface BuiltImage {
+  version: string;
+  raw: string;
+  manifest: string;
+}
+
+export interface BuiltRoot {
+  /** The root file system as a directory. Its /init is empty, for the bundle to be bound over. */
+  tree: string;
+  init: string;
+}
+
+interface Foundation {
+  version: string;
+  init: string;
+  wanted: WantedPackage[];
+  supply: Supply;
+  root: string;
+}
+
+/** Why a text cannot be a version, if it cannot. Versions end up in file names and in os-release. */
+export function versionProblem(version: string): string | undefined {
+  if (/^[A-Za-z0-9][A-Za-z0-9._~-]{0,63}$/.test(version)) return undefined;
+  return `"${excerpt(version)}" is not a version. Use up to 64 letters, digits and . _ ~ -, such as 1.4.0.`;
+}
+
+/** Brings dist/init up to date with the source. */
+export async function rebundleInit({ signal }: Job): Promise<void> {
+  await run(process.execPath, [projectPath("esbuild.config.mjs"), "init"], { signal });
+}
+
+async function buildFoundation(options: BuildOptions): Promise<Foundation> {
+  const version: string = options.version ?? JSON.parse(await readFile(projectPath("package.json"), "utf8")).version;
+  const problem = versionProblem(version);
+  if (problem) throw new Error(problem);
+  const init = resolve(options.init ?? projectPath("dist/init"));
+  if (!existsSync(init)) throw new Error(`The init bundle ${init} does not exist. Run: node esbuild.config.mjs`);
+  const wanted = await readPackages();
+  const lock = await readCurrentLock(wanted);
+  const debian = await unpackDebian(lock.debian, options.strict ?? false, options);
+  const supply = { debian, conda: await unpackConda(lock.conda, options) };
+  return { version, init, wanted, supply, root: await buildTree(supply, wanted, version, options) };
+}
+
+/** Builds the root file system for the sandbox, or finds it in the cache. Several processes may call this at once. */
+export async function buildRoot(options: BuildOptions): Promise<BuiltRoot> {
+  const { root, init } = await buildFoundation(options);
+  if (options.heldBy) await hold(root, options.heldBy);
+  return { tree: join(root, "tree"), init };
+}
+
+/** Builds the disk image, or finds it in the cache. Several processes may call this at once. */
+export async function buildImage(options: BuildOptions): Promise<BuiltImage> {
+  const { version, init, wanted, supply, root } = await buildFoundation(options);
+  const initramfs = await buildInitramfs(supply, wanted, options);
+  const disk = await buildDisk({ debian: supply.debian.tree, tree: join(root, "tree"), initramfs, init }, options);
+  if (options.heldBy) await hold(disk, options.heldBy);
+  return { version, raw: join(disk, "cairn.raw"), manifest: join(disk, "manifest.json") };
+}

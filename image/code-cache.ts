@@ -1,0 +1,42 @@
+import { chmod, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { CONDA_PREFIX } from "./conda.ts";
+import { type Job, runFrom } from "./programs.ts";
+
+const CODE_CACHE = "/usr/lib/cairn/init.v8cache";
+
+/** Compiles every function without running any. V8 accepts a cache only under the flags it was saved with. */
+const COMPILER = `
+  const fs = require("node:fs"), v8 = require("node:v8"), vm = require("node:vm");
+  const source = fs.readFileSync(0, "utf8");
+  v8.setFlagsFromString("--no-lazy");
+  const script = new vm.Script(source, { filename: "/init" });
+  v8.setFlagsFromString("--lazy");
+  fs.writeFileSync(process.argv[1], script.createCachedData());`;
+
+/** V8 compiles the source by itself if the cache is absent or does not suit it. */
+function launcher(source: string): string {
+  return `#!/usr/bin/node
+const source = ${JSON.stringify(source)};
+const fs = require("node:fs");
+const cachedData = fs.existsSync("${CODE_CACHE}") ? fs.readFileSync("${CODE_CACHE}") : undefined;
+const script = new (require("node:vm").Script)(source, { filename: "/init", cachedData });
+if (script.cachedDataRejected) console.error("The code cache does not suit this Node; starting without it.");
+script.runInThisContext()(exports, require, module, __filename, __dirname);
+`;
+}
+
+/** Makes a CommonJS bundle the /init of `tree`, with a code cache from the tree's own Node to spare it compiling. */
+export async function installInit(tree: string, bundle: string, { signal }: Job): Promise<void> {
+  const source = `(function (exports, require, module, __filename, __dirname) {${bundle.replace(/^#!.*/, "")}\n})`;
+  await runFrom(tree, `${CONDA_PREFIX}/bin/node`, ["--eval", COMPILER, join(tree, CODE_CACHE)], {
+    input: source,
+    env: { NODE_OPTIONS: "" },
+    signal,
+  });
+  await chmod(join(tree, CODE_CACHE), 0o644);
+  // The empty /init is shared with the cached tree.
+  await rm(join(tree, "init"));
+  await writeFile(join(tree, "init"), launcher(source));
+  await chmod(join(tree, "init"), 0o755);
+}

@@ -1,0 +1,25 @@
+import { DATA, NEVER_FORMATTED_BIT, PARTITIONS, SECTOR_BYTES } from "../lib/disk-layout.ts";
+import { sha256 } from "./cache.ts";
+import { run } from "./programs.ts";
+
+/** A version 4 GUID that follows from its seed. */
+export function guidFrom(seed: string): string {
+  return sha256(seed).replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, "$1-$2-4$3-8$4-$5");
+}
+
+/** The layout as sfdisk reads it. Different seeds give different GUIDs, which is how a node knows its boot disk. */
+export function partitionScript(seed: string): string {
+  const lines = PARTITIONS.map((partition) => {
+    const { name, type, startBytes, sizeBytes } = partition;
+    const extent = `start=${startBytes / SECTOR_BYTES}, size=${sizeBytes / SECTOR_BYTES}`;
+    const attributes = partition === DATA ? `, attrs="GUID:${NEVER_FORMATTED_BIT}"` : "";
+    return `${extent}, type=${type}, uuid=${guidFrom(`${seed} ${name}`)}, name=${name}${attributes}`;
+  });
+  return `label: gpt\nlabel-id: ${guidFrom(seed)}\n${lines.join("\n")}\n`;
+}
+
+/** Writes both GPTs of an image file and touches nothing inside the partitions. */
+export async function writePartitionTable(image: string, seed: string): Promise<void> {
+  const options = ["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"];
+  await run("sfdisk", [...options, "--", image], { input: partitionScript(seed) });
+}

@@ -1,0 +1,109 @@
+import { cp, mkdir, readdir, readFile, writeFile } from "node:fs/promises";
+import { createRequire } from "node:module";
+import { basename, join } from "node:path";
+import { cached, sha256, sources } from "./cache.ts";
+import { CONDA_PREFIX } from "./conda.ts";
+import { installModules, kernelRelease } from "./kernel.ts";
+import { readModules, type Source, type WantedPackage } from "./lists.ts";
+import type { LockedPackage } from "./lock.ts";
+import { type Job, run } from "./programs.ts";
+import { projectPath } from "./project.ts";
+import { copySelection, link, normaliseModes, type Selection, type Supply, selectFiles } from "./selection.ts";
+
+const MOUNT_POINTS = ["proc", "sys", "dev", "run", "tmp", "data", "esp", "var"];
+const CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt";
+const LINKS = {
+  "/etc/resolv.conf": "/run/cairn/resolv.conf",
+  "/etc/hosts": "/run/cairn/hosts",
+  "/etc/mtab": "/proc/self/mounts",
+  "/etc/os-release": "../usr/lib/os-release",
+  [`${CONDA_PREFIX}/ssl/cert.pem`]: CA_BUNDLE,
+};
+export const MANIFEST_PATH = "usr/lib/cairn/manifest.json";
+
+export interface Manifest {
+  version: string;
+  architecture: string;
+  kernel: string;
+  /** The packages that have a file in the image. */
+  packages: (LockedPackage & { source: Source })[];
+}
+
+const koffiModule = (): string =>
+  createRequire(projectPath("package.json")).resolve("@koromix/koffi-linux-x64/linux_x64/koffi.node");
+
+async function installCertificates(debian: string, tree: string): Promise<void> {
+  const directory = join(debian, "usr/share/ca-certificates/mozilla");
+  const names = (await readdir(directory)).sort();
+  const certificates = await Promise.all(names.map((name) => readFile(join(directory, name), "utf8")));
+  await mkdir(join(tree, CA_BUNDLE, ".."), { recursive: true });
+  await writeFile(join(tree, CA_BUNDLE), certificates.map((text) => `${text.trim()}\n`).join(""));
+}
+
+function shippedPackages(supply: Supply, selections: readonly Selection[], kernel: string): Manifest["packages"] {
+  const owners = selections.flatMap((selection) => [...selection].map(([path, source]) => supply[source].owners[path]));
+  const names = new Set([...owners, "ca-certificates", "systemd-boot-efi", `linux-image-${kernel}`]);
+  return Object.values(supply).flatMap(({ source, packages }) =>
+    packages.filter(({ name }) => names.has(name)).map((entry) => ({ source, ...entry })),
+  );
+}
+
+/** All of the root that does not depend on the version or on init: the slow part. */
+async function buildBase(supply: Supply, wanted: readonly WantedPackage[], job: Job): Promise<string> {
+  const modules = (await readModules()).root;
+  const overlay = await readdir(projectPath("image/root"), { recursive: true, withFileTypes: true });
+  const files = overlay.filter((entry) => entry.isFile()).map(({ parentPath, name }) => join(parentPath, name));
+  const overlayPaths = files.map((path) => path.slice(projectPath().length + 1)).sort();
+  const recipe = await sources("image/root.ts", "image/selection.ts", "image/kernel.ts", ...overlayPaths);
+  const koffi = await readFile(koffiModule());
+  const inputs = [supply.debian.packages, supply.conda.packages, wanted, modules, overlayPaths, recipe, sha256(koffi)];
+  return cached("base", inputs, job, async (directory) => {
+    job.onProgress("Assembling the root file system");
+    const tree = join(directory, "tree");
+    const select = (name: string): Promise<Selection> =>
+      selectFiles(
+        supply,
+        wanted.filter(({ section }) => section === name),
+      );
+    const selection = await select("root");
+    await copySelection(supply, selection, tree);
+    await installModules(supply.debian.tree, tree, modules, "expanded", job);
+    await installCertificates(supply.debian.tree, tree);
+    await cp(projectPath("image/root"), tree, { recursive: true });
+    for (const path of [...MOUNT_POINTS, "usr/lib/cairn"]) await mkdir(join(tree, path), { recursive: true });
+    for (const [path, target] of Object.entries(LINKS)) await link(tree, path, target);
+    await writeFile(join(tree, "usr/lib/cairn/koffi.node"), koffi);
+    await normaliseModes(tree);
+    const kernel = await kernelRelease(supply.debian.tree);
+    const packages = shippedPackages(supply, [selection, await select("initramfs")], kernel);
+    await writeFile(join(directory, "contents.json"), JSON.stringify({ architecture: "x86_64", kernel, packages }));
+  });
+}
+
+/** A copy that shares its files with the original: add to it or unlink from it, but change no file in place. */
+export async function linkTree(from: string, to: string): Promise<void> {
+  await run("cp", ["--archive", "--link", from, to]);
+}
+
+function osRelease(version: string): string {
+  return `ID=cairn\nNAME=Cairn\nPRETTY_NAME="Cairn ${version}"\nVERSION_ID=${version}\n`;
+}
+
+/** The cache entry whose `tree` is the root file system of one version, with an empty /init. */
+export async function buildTree(
+  supply: Supply,
+  wanted: readonly WantedPackage[],
+  version: string,
+  job: Job,
+): Promise<string> {
+  const base = await buildBase(supply, wanted, job);
+  return cached("root", [basename(base), version], job, async (directory) => {
+    const tree = join(directory, "tree");
+    await linkTree(join(base, "tree"), tree);
+    const manifest: Manifest = { version, ...JSON.parse(await readFile(join(base, "contents.json"), "utf8")) };
+    await writeFile(join(tree, MANIFEST_PATH), `${JSON.stringify(manifest, null, 2)}\n`);
+    await writeFile(join(tree, "usr/lib/os-release"), osRelease(version));
+    await writeFile(join(tree, "init"), "", { mode: 0o755 });
+    await normaliseModes(tree);
+  });
+}

@@ -1,0 +1,93 @@
+import { existsSync } from "node:fs";
+import { copyFile, lstat, mkdir, open, readdir, readlink, symlink } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { CONDA_PREFIX } from "./conda.ts";
+import type { Source, WantedPackage } from "./lists.ts";
+import type { Unpacked } from "./lock.ts";
+import { LIBRARY_DIRECTORY, run } from "./programs.ts";
+
+export type Supply = Record<Source, Unpacked>;
+
+/** The files of an image, each with the source it is taken from. */
+export type Selection = Map<string, Source>;
+
+const PROGRAM_DIRECTORIES = { debian: ["/usr/bin", "/usr/sbin"], conda: [`${CONDA_PREFIX}/bin`] };
+
+async function isElf(path: string): Promise<boolean> {
+  const file = await open(path);
+  try {
+    return (await file.read(Buffer.alloc(4), 0, 4, 0)).buffer.toString("latin1") === "\x7fELF";
+  } finally {
+    await file.close();
+  }
+}
+
+async function neededLibraries(path: string): Promise<string[]> {
+  if (!(await isElf(path))) return [];
+  const dynamic = await run("readelf", ["--dynamic", path]);
+  return [...dynamic.matchAll(/\(NEEDED\).*\[(.+)\]/g)].map(([, name]) => name ?? "");
+}
+
+/** Follows the wanted files to all they need: the contents of directories, the targets of links, shared libraries. */
+export async function selectFiles(supply: Supply, wanted: readonly WantedPackage[]): Promise<Selection> {
+  const selection: Selection = new Map();
+  const has = (source: Source, path: string): boolean => existsSync(join(supply[source].tree, path));
+
+  async function addLibrary(source: Source, name: string, user: string): Promise<void> {
+    const [own, system] = [join(CONDA_PREFIX, "lib", name), join(LIBRARY_DIRECTORY, name)];
+    if (source === "conda" && has("conda", own)) return add("conda", own);
+    if (has("debian", system)) return add("debian", system);
+    throw new Error(`${user} needs ${name}, which no locked package has. Add its package to image/packages.txt.`);
+  }
+
+  async function add(source: Source, path: string): Promise<void> {
+    if (selection.has(path)) return;
+    const file = join(supply[source].tree, path);
+    const status = await lstat(file);
+    if (status.isDirectory()) {
+      for (const name of await readdir(file)) await add(source, join(path, name));
+      return;
+    }
+    selection.set(path, source);
+    if (status.isSymbolicLink()) return add(source, resolve(dirname(path), await readlink(file)));
+    for (const name of await neededLibraries(file)) await addLibrary(source, name, path);
+  }
+
+  for (const { source, spec, take } of wanted) {
+    for (const item of take) {
+      const places = item.startsWith("/") ? [item] : PROGRAM_DIRECTORIES[source].map((place) => join(place, item));
+      const path = places.find((place) => has(source, place));
+      if (!path) throw new Error(`image/packages.txt takes ${item} from ${source}:${spec}, which has no such file.`);
+      await add(source, path);
+    }
+  }
+  return selection;
+}
+
+export async function link(tree: string, path: string, target: string): Promise<void> {
+  await mkdir(dirname(join(tree, path)), { recursive: true });
+  await symlink(target, join(tree, path));
+}
+
+/** Copies a selection into a new tree with a merged /usr. */
+export async function copySelection(supply: Supply, selection: Selection, tree: string): Promise<void> {
+  for (const [path, source] of selection) {
+    const [from, to] = [join(supply[source].tree, path), join(tree, path)];
+    await mkdir(dirname(to), { recursive: true });
+    if ((await lstat(from)).isSymbolicLink()) await symlink(await readlink(from), to);
+    // Debian strips its programs; conda-forge does not.
+    else if (source === "conda" && (await isElf(from))) await run("strip", ["--strip-unneeded", "-o", to, from]);
+    else await copyFile(from, to);
+    if (dirname(path) === `${CONDA_PREFIX}/bin`) await link(tree, path.replace(CONDA_PREFIX, "/usr"), `../..${path}`);
+  }
+  for (const name of ["bin", "sbin", "lib", "lib64"]) {
+    await mkdir(join(tree, "usr", name), { recursive: true });
+    await link(tree, name, `usr/${name}`);
+  }
+  await link(tree, "usr/lib64/ld-linux-x86-64.so.2", `../..${LIBRARY_DIRECTORY}/ld-linux-x86-64.so.2`);
+}
+
+/** Makes modes independent of the builder's umask, and drops set-user-ID bits. */
+export async function normaliseModes(tree: string): Promise<void> {
+  await run("chmod", ["-R", "u=rwX,go=rX,a-s", tree]);
+}

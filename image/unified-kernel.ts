@@ -1,0 +1,53 @@
+import { stat, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { kernelRelease } from "./kernel.ts";
+import { run } from "./programs.ts";
+
+const EFI_PROGRAMS = "usr/lib/systemd/boot/efi";
+const PAGE = 4096n;
+
+const COMMAND_LINE = [
+  "cairn.slot=a",
+  // The last console named is /dev/console.
+  "console=tty0",
+  "console=ttyS0,115200",
+  "quiet",
+  "panic=5",
+  // The ciphers' self-tests matter only in FIPS mode, and slow every boot.
+  "cryptomgr.notests",
+].join(" ");
+
+export const bootLoader = (debian: string): string => join(debian, EFI_PROGRAMS, "systemd-bootx64.efi");
+
+async function endOfSections(program: string): Promise<bigint> {
+  const sections = (await run("objdump", ["--section-headers", program])).matchAll(/^ *\d+ \S+ +(\w+) +(\w+)/gm);
+  const ends = [...sections].map(([, size, address]) => BigInt(`0x${address}`) + BigInt(`0x${size}`));
+  return ends.reduce((highest, end) => (end > highest ? end : highest));
+}
+
+/** Joins systemd's EFI stub, the kernel, its command line and the initramfs into one EFI program in `directory`. */
+export async function buildUnifiedKernel(
+  debian: string,
+  parts: { osRelease: string; initramfs: string },
+  directory: string,
+): Promise<string> {
+  const stub = join(debian, EFI_PROGRAMS, "linuxx64.efi.stub");
+  await writeFile(join(directory, "cmdline"), COMMAND_LINE);
+  const sections = {
+    ".osrel": parts.osRelease,
+    ".cmdline": join(directory, "cmdline"),
+    ".initrd": parts.initramfs,
+    // Last, because the kernel may use memory past the end of its file.
+    ".linux": join(debian, "boot", `vmlinuz-${await kernelRelease(debian)}`),
+  };
+  const args: string[] = [];
+  let address = await endOfSections(stub);
+  for (const [name, file] of Object.entries(sections)) {
+    address = ((address + PAGE - 1n) / PAGE) * PAGE;
+    args.push("--add-section", `${name}=${file}`, "--change-section-vma", `${name}=0x${address.toString(16)}`);
+    address += (await stat(file, { bigint: true })).size;
+  }
+  const output = join(directory, "cairn.efi");
+  await run("objcopy", [...args, "--preserve-dates", stub, output], { env: { SOURCE_DATE_EPOCH: "0" } });
+  return output;
+}
