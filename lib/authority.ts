@@ -1,0 +1,135 @@
+import { randomBytes, webcrypto } from "node:crypto";
+import type { Extension, JsonGeneralName, JsonName, Name } from "@peculiar/x509";
+import { ANY_NODE_NAME, NODE_UNIT, USER_UNIT } from "./certificates.ts";
+import { type KeyPair, nodeIdFor, publicKeyInfo } from "./identity.ts";
+
+const ED25519 = { name: "Ed25519" };
+/** Valid from the epoch, so that a clock that is behind refuses nothing. */
+const NOT_BEFORE_MS = 0;
+/** RFC 5280's date for "does not expire". */
+const NEVER_MS = Date.UTC(9999, 11, 31, 23, 59, 59);
+
+/** A CA: its key and its certificate in DER. */
+export interface Authority {
+  readonly keys: KeyPair;
+  readonly certificate: Uint8Array;
+}
+
+/** What a leaf certificate says. */
+export interface Profile {
+  readonly commonName: string;
+  readonly organization?: string;
+  readonly unit?: string;
+  /** With names, the certificate is good for a server as well as a client. */
+  readonly dnsNames?: readonly string[];
+  readonly addresses?: readonly string[];
+  /** Absent: it does not expire. */
+  readonly expires?: Date;
+}
+
+/** Loopback is included because local clusters and tunnels reach a node there. */
+export function nodeProfile(publicKey: Uint8Array): Profile {
+  const id = nodeIdFor(publicKey);
+  return {
+    commonName: id,
+    organization: NODE_UNIT,
+    dnsNames: [id, ANY_NODE_NAME, "localhost"],
+    addresses: ["127.0.0.1", "::1"],
+  };
+}
+
+export function userProfile(name: string, role: string, expires: Date): Profile {
+  return { commonName: name, organization: USER_UNIT, unit: role, expires };
+}
+
+type Library = typeof import("@peculiar/x509");
+
+/** Loaded on first use: most boots issue nothing. */
+async function library(): Promise<Library> {
+  await import("reflect-metadata");
+  return import("@peculiar/x509");
+}
+
+async function signingKey(keys: KeyPair): Promise<CryptoKey> {
+  const der = keys.privateKey.export({ format: "der", type: "pkcs8" });
+  return (await webcrypto.subtle.importKey("pkcs8", der, ED25519, false, ["sign"])) as CryptoKey;
+}
+
+function subjectOf({ commonName, organization, unit }: Profile): JsonName {
+  return [...(organization ? [{ O: [organization] }] : []), ...(unit ? [{ OU: [unit] }] : []), { CN: [commonName] }];
+}
+
+function leafExtensions(x509: Library, { dnsNames = [], addresses = [] }: Profile): Extension[] {
+  const names: JsonGeneralName[] = [
+    ...dnsNames.map((value) => ({ type: "dns" as const, value })),
+    ...addresses.map((value) => ({ type: "ip" as const, value })),
+  ];
+  const { clientAuth, serverAuth } = x509.ExtendedKeyUsage;
+  return [
+    new x509.BasicConstraintsExtension(false, undefined, true),
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+    new x509.ExtendedKeyUsageExtension(names.length > 0 ? [clientAuth, serverAuth] : [clientAuth]),
+    ...(names.length > 0 ? [new x509.SubjectAlternativeNameExtension(names)] : []),
+  ];
+}
+
+async function sign(
+  signer: { keys: KeyPair; name: JsonName | Name },
+  publicKey: Uint8Array,
+  profile: Profile,
+  extensions: Extension[],
+): Promise<Buffer> {
+  const x509 = await library();
+  const parameters = {
+    // The fixed first digit keeps the number positive and its length the same wherever it is printed.
+    serialNumber: `4${randomBytes(16).toString("hex").slice(1)}`,
+    subject: subjectOf(profile),
+    issuer: signer.name,
+    notBefore: new Date(NOT_BEFORE_MS),
+    notAfter: profile.expires ?? new Date(NEVER_MS),
+    signingAlgorithm: ED25519,
+    publicKey: new Uint8Array(publicKeyInfo(publicKey)),
+    signingKey: await signingKey(signer.keys),
+    extensions,
+  };
+  return Buffer.from((await x509.X509CertificateGenerator.create(parameters, webcrypto as Crypto)).rawData);
+}
+
+async function nameOf(authority: Authority): Promise<Name> {
+  return new (await library()).X509Certificate(new Uint8Array(authority.certificate)).subjectName;
+}
+
+/** The name ends with part of the key, so that no two CAs share one. */
+export async function createAuthority(purpose: string, keys: KeyPair): Promise<Authority> {
+  const x509 = await library();
+  const profile = { commonName: `${purpose} ${Buffer.from(keys.publicKey.subarray(0, 8)).toString("hex")}` };
+  const certificate = await sign({ keys, name: subjectOf(profile) }, keys.publicKey, profile, [
+    new x509.BasicConstraintsExtension(true, 0, true),
+    new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
+  ]);
+  return { keys, certificate };
+}
+
+export async function issue(authority: Authority, publicKey: Uint8Array, profile: Profile): Promise<Buffer> {
+  const signer = { keys: authority.keys, name: await nameOf(authority) };
+  return sign(signer, publicKey, profile, leafExtensions(await library(), profile));
+}
+
+/** A certificate that proves only that its holder has the key. */
+export async function selfSign(keys: KeyPair, profile: Profile): Promise<Buffer> {
+  return sign({ keys, name: subjectOf(profile) }, keys.publicKey, profile, leafExtensions(await library(), profile));
+}
+
+/** A CRL in DER, for serial numbers in hex. */
+export async function revocationList(authority: Authority, serials: readonly string[]): Promise<Buffer> {
+  const parameters = {
+    issuer: await nameOf(authority),
+    thisUpdate: new Date(NOT_BEFORE_MS),
+    // Go reads a list without this date as empty.
+    nextUpdate: new Date(NEVER_MS),
+    entries: serials.map((serialNumber) => ({ serialNumber, revocationDate: new Date(NOT_BEFORE_MS) })),
+    signingAlgorithm: ED25519,
+    signingKey: await signingKey(authority.keys),
+  };
+  return Buffer.from((await (await library()).X509CrlGenerator.create(parameters, webcrypto as Crypto)).rawData);
+}

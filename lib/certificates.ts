@@ -1,0 +1,60 @@
+// Reading certificates, through OpenSSL. Making them is in authority.ts, which loads a far larger library.
+import { createHash, createHmac, X509Certificate } from "node:crypto";
+import { type KeyPair, nodeIdFor, rawPublicKey } from "./identity.ts";
+
+/** A name that every node's certificate has, for clients that do not know which node they are dialling. */
+export const ANY_NODE_NAME = "cairn";
+export const USER_UNIT = "cairn:user";
+export const NODE_UNIT = "cairn:node";
+
+/** What one side of a TLS connection presents and trusts. Certificates are in DER. */
+export interface Credentials {
+  readonly keys: KeyPair;
+  readonly certificate: Uint8Array;
+  readonly caCertificate: Uint8Array;
+}
+
+/** Who holds a certificate. A stranger has proved at most that it holds a key. */
+export type Principal =
+  | { readonly kind: "user"; readonly name: string; readonly role: string; readonly publicKey: Uint8Array }
+  | { readonly kind: "node"; readonly name: string; readonly publicKey: Uint8Array }
+  | { readonly kind: "stranger"; readonly publicKey: Uint8Array | undefined };
+
+export function toPem(der: Uint8Array): string {
+  return new X509Certificate(der).toString();
+}
+
+export function fromPem(pem: string): Buffer {
+  return new X509Certificate(pem).raw;
+}
+
+export function fingerprint(der: Uint8Array): string {
+  return createHash("sha256").update(der).digest("hex");
+}
+
+export function publicKeyOf(certificate: X509Certificate): Uint8Array | undefined {
+  const key = certificate.publicKey;
+  return key.asymmetricKeyType === "ed25519" ? rawPublicKey(key) : undefined;
+}
+
+export function isSignedBy(certificate: X509Certificate, ca: X509Certificate): boolean {
+  return certificate.checkIssued(ca) && certificate.verify(ca.publicKey);
+}
+
+/** Who a certificate names, if `ca` signed it. The caller checks its dates. */
+export function principalOf(certificate: X509Certificate, ca: X509Certificate | undefined): Principal {
+  const publicKey = publicKeyOf(certificate);
+  if (!publicKey || !ca || !isSignedBy(certificate, ca)) return { kind: "stranger", publicKey };
+  const { O: unit, OU: role, CN: name } = certificate.toLegacyObject().subject;
+  if (unit === NODE_UNIT && name === nodeIdFor(publicKey)) return { kind: "node", name, publicKey };
+  if (unit === USER_UNIT && typeof name === "string" && typeof role === "string") {
+    return { kind: "user", name, role, publicKey };
+  }
+  return { kind: "stranger", publicKey };
+}
+
+/** Shows that the holder of the claim secret vouches for this CA, in answer to this nonce. */
+export function claimProof(secret: Uint8Array, caCertificate: Uint8Array, nonce: Uint8Array): Buffer {
+  const digest = createHash("sha256").update(caCertificate).digest();
+  return createHmac("sha256", secret).update("cairn claim\0").update(digest).update(nonce).digest();
+}

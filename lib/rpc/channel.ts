@@ -1,0 +1,163 @@
+import { once } from "node:events";
+import { Client, type ClientDuplexStream, credentials as grpcCredentials, Metadata } from "@grpc/grpc-js";
+import { ANY_NODE_NAME, type Credentials, toPem } from "../certificates.ts";
+import { type Endpoint, formatEndpoint } from "../endpoint.ts";
+import { privateKeyPem } from "../identity.ts";
+import type { Init } from "../protobuf.ts";
+import type { Method } from "./method.ts";
+import { Code, RpcError } from "./status.ts";
+
+const MAX_RESPONSE_BYTES = 64 * 1024 * 1024;
+/** A peer that loses power closes nothing. Pings find that out, allowing for a peer that is merely slow. */
+const PING_EVERY_MS = 5000;
+const PING_DEADLINE_MS = 10_000;
+
+export interface CallOptions {
+  /** When it aborts, the call is cancelled and throws the signal's reason. */
+  readonly signal?: AbortSignal | undefined;
+  readonly timeoutMs?: number | undefined;
+  readonly metadata?: Readonly<Record<string, string | Buffer>> | undefined;
+}
+
+/** Anything that calls can be made through. */
+export interface Caller {
+  unary<Request, Response>(
+    method: Method<Request, Response>,
+    request: Init<Request>,
+    options?: CallOptions,
+  ): Promise<Response>;
+  stream<Request, Response>(
+    method: Method<Request, Response>,
+    request: Init<Request> | AsyncIterable<Init<Request>>,
+    options?: CallOptions,
+  ): AsyncGenerator<Response>;
+}
+
+/** One mTLS connection to one node. It connects on first use and again after a loss, and never repeats a call. */
+export class Channel implements Caller {
+  readonly endpoint: Endpoint;
+  readonly #client: Client;
+  readonly #calls = new Set<ClientDuplexStream<unknown, unknown>>();
+  #closed = false;
+
+  /** With `nodeId`, only that node is accepted at the endpoint; without, any node of the cluster. */
+  constructor(endpoint: Endpoint, { keys, certificate, caCertificate }: Credentials, nodeId?: string) {
+    const pems = [toPem(caCertificate), privateKeyPem(keys), toPem(certificate)].map((pem) => Buffer.from(pem));
+    this.endpoint = endpoint;
+    this.#client = new Client(`dns:${formatEndpoint(endpoint)}`, grpcCredentials.createSsl(pems[0], pems[1], pems[2]), {
+      "grpc.ssl_target_name_override": nodeId ?? ANY_NODE_NAME,
+      "grpc.use_local_subchannel_pool": 1,
+      "grpc.enable_http_proxy": 0,
+      "grpc.enable_channelz": 0,
+      "grpc.enable_retries": 0,
+      "grpc.service_config_disable_resolution": 1,
+      "grpc.initial_reconnect_backoff_ms": 200,
+      "grpc.max_reconnect_backoff_ms": 2000,
+      "grpc.keepalive_time_ms": PING_EVERY_MS,
+      "grpc.keepalive_timeout_ms": PING_DEADLINE_MS,
+      "grpc.max_receive_message_length": MAX_RESPONSE_BYTES,
+    });
+  }
+
+  async unary<Request, Response>(
+    method: Method<Request, Response>,
+    request: Init<Request>,
+    options?: CallOptions,
+  ): Promise<Response> {
+    let answer: Response | undefined;
+    for await (const response of this.stream(method, request, options)) answer = response;
+    if (answer === undefined) throw new RpcError(Code.INTERNAL, `${method.path} ended without an answer`);
+    return answer;
+  }
+
+  async *stream<Request, Response>(
+    method: Method<Request, Response>,
+    request: Init<Request> | AsyncIterable<Init<Request>>,
+    { signal, timeoutMs, metadata = {} }: CallOptions = {},
+  ): AsyncGenerator<Response> {
+    signal?.throwIfAborted();
+    if (this.#closed) throw this.#lost("the connection was closed");
+    const headers = new Metadata();
+    for (const [key, value] of Object.entries(metadata)) headers.set(key, value);
+    // On the wire every kind of call is a two-way stream, so one path serves all.
+    const call = this.#client.makeBidiStreamRequest(
+      method.path,
+      method.request.encode,
+      method.response.decode,
+      headers,
+      {
+        deadline: timeoutMs === undefined ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs,
+      },
+    );
+    const ended = new AbortController();
+    const cancel = (): void => call.cancel();
+    // Taken from the status rather than the "error" event, which would discard the responses not yet read.
+    const status = new Promise<{ code: number; details: string }>((resolve) => call.once("status", resolve));
+    call.on("error", () => {});
+    this.#calls.add(call as ClientDuplexStream<unknown, unknown>);
+    signal?.addEventListener("abort", cancel, { once: true });
+    if (method.requestStream) send(call, request as AsyncIterable<Init<Request>>, ended.signal).catch(cancel);
+    else call.end(request);
+    try {
+      yield* receive(call);
+      const { code, details } = await status;
+      if (code === 0) return;
+      signal?.throwIfAborted();
+      throw this.#failure(code, details);
+    } finally {
+      signal?.removeEventListener("abort", cancel);
+      this.#calls.delete(call as ClientDuplexStream<unknown, unknown>);
+      ended.abort();
+      cancel();
+    }
+  }
+
+  /** Ends the connection. Calls under way fail with UNAVAILABLE. */
+  close(): void {
+    this.#closed = true;
+    for (const call of this.#calls) call.cancel();
+    this.#client.close();
+  }
+
+  #lost(cause: string): RpcError {
+    return new RpcError(Code.UNAVAILABLE, `${formatEndpoint(this.endpoint)}: ${cause}`);
+  }
+
+  /** gRPC reports a broken connection under several codes; callers need just one. */
+  #failure(code: number, details: string): RpcError {
+    if (code === Code.CANCELLED || /^(Received RST_STREAM|Connection dropped|Write error|read E)/.test(details)) {
+      return this.#lost("the connection was lost");
+    }
+    const unreachable = /^No connection established\. Last error: (?:Error: )?(.*?)\.?(?: Resolution note:.*)?$/s.exec(
+      details,
+    );
+    return unreachable ? this.#lost(unreachable[1] ?? details) : new RpcError(code, details);
+  }
+}
+
+async function send<Request>(
+  call: ClientDuplexStream<Request, unknown>,
+  requests: AsyncIterable<Request>,
+  signal: AbortSignal,
+): Promise<void> {
+  for await (const request of requests) {
+    if (signal.aborted) return;
+    if (!call.write(request)) await once(call, "drain", { signal });
+  }
+  call.end();
+}
+
+async function* receive<Response>(call: ClientDuplexStream<unknown, Response>): AsyncGenerator<Response> {
+  let ended = false;
+  let wake = (): void => {};
+  call.on("readable", () => wake());
+  call.on("end", () => {
+    ended = true;
+    wake();
+  });
+  while (!ended) {
+    const response: Response | null = call.read();
+    if (response !== null) yield response;
+    else await new Promise<void>((resolve) => (wake = resolve));
+  }
+}

@@ -1,0 +1,31 @@
+import { X509Certificate } from "node:crypto";
+import { connect } from "node:tls";
+import { type Endpoint, formatEndpoint } from "../endpoint.ts";
+import { Code, RpcError } from "./status.ts";
+
+export interface Presented {
+  readonly leaf: X509Certificate;
+  /** The end of the chain: the cluster's CA, or the leaf again if the node is not enrolled. */
+  readonly root: X509Certificate;
+}
+
+/**
+ * The certificates that a node presents, unverified. Nothing is sent over this connection: a caller that decides to
+ * believe them dials again with `root` as the only trusted certificate.
+ */
+export function peekCertificates(endpoint: Endpoint, timeoutMs: number): Promise<Presented> {
+  return new Promise((resolve, reject) => {
+    const socket = connect({ ...endpoint, rejectUnauthorized: false, ALPNProtocols: ["h2"], minVersion: "TLSv1.3" });
+    const fail = (cause: string): void => {
+      socket.destroy();
+      reject(new RpcError(Code.UNAVAILABLE, `${formatEndpoint(endpoint)}: ${cause}`));
+    };
+    socket.setTimeout(timeoutMs, () => fail("no answer"));
+    socket.on("error", (error) => fail(error.message));
+    socket.once("secureConnect", () => {
+      const { raw, issuerCertificate } = socket.getPeerCertificate(true);
+      socket.destroy();
+      resolve({ leaf: new X509Certificate(raw), root: new X509Certificate(issuerCertificate?.raw ?? raw) });
+    });
+  });
+}

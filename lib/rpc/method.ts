@@ -1,0 +1,20 @@
+import type { Permission } from "../../proto/generated/index.ts";
+import type { Codec } from "../protobuf.ts";
+
+/** One RPC, as the generated `...Rpc` tables describe it. */
+export interface Method<Request = unknown, Response = unknown> {
+  readonly path: string;
+  readonly permission: Permission;
+  readonly request: Codec<Request>;
+  readonly response: Codec<Response>;
+  readonly requestStream: boolean;
+  readonly responseStream: boolean;
+}
+
+/** Metadata: the caller's own name for a write, so that repeating the call does not repeat its effect. */
+export const REQUEST_ID = "cairn-request-id";
+/** Metadata: the caller on whose behalf a control-plane node passes a call on. */
+export const FORWARDED_FOR = "cairn-forwarded-for-bin";
+
+/** The largest request that a node accepts. */
+export const MAX_REQUEST_BYTES = 1024 * 1024;

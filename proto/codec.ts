@@ -1,0 +1,70 @@
+import protobuf from "protobufjs";
+
+/** A message as it may be written: any field may be left out, and a 64-bit integer may be a number. */
+export type Init<T> = T extends Uint8Array
+  ? Uint8Array
+  : T extends protobuf.Long
+    ? protobuf.Long | number
+    : T extends readonly (infer Item)[]
+      ? readonly Init<Item>[]
+      : T extends object
+        ? { readonly [Key in keyof T]?: Init<T[Key]> | undefined }
+        : T;
+
+/**
+ * Reads and writes one message type. A decoded message keeps its defaults on its prototype and the fields that this
+ * version does not know in a hidden property, so `{ ...message }` loses both: to change one, `create` a copy of it
+ * and assign to that.
+ */
+export interface Codec<T> {
+  readonly name: string;
+  /** The protobufjs type, for work that walks the fields. */
+  readonly type: protobuf.Type;
+  encode(message: Init<T>): Buffer;
+  decode(bytes: Uint8Array): T;
+  /** A whole message that shares nothing with the argument. */
+  create(message?: Init<T>): T;
+}
+
+/** Loads the schema on first use, so that a program that needs no message does not pay for it. */
+export class Schema {
+  readonly #json: unknown;
+  #root: protobuf.Root | undefined;
+
+  constructor(json: unknown) {
+    this.#json = json;
+  }
+
+  get root(): protobuf.Root {
+    this.#root ??= protobuf.Root.fromJSON(this.#json as protobuf.INamespace);
+    return this.#root;
+  }
+
+  codec<T>(name: string): Codec<T> {
+    let found: protobuf.Type | undefined;
+    const type = (): protobuf.Type => {
+      found ??= this.root.lookupType(name);
+      return found;
+    };
+    const encode = (message: Init<T>): Buffer => {
+      const bytes = type()
+        .encode(message as object)
+        .finish();
+      return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+    };
+    const decode = (bytes: Uint8Array): T => {
+      const reader = protobuf.Reader.create(bytes);
+      reader.discardUnknown = false;
+      return type().decode(reader) as T;
+    };
+    return {
+      name,
+      get type() {
+        return type();
+      },
+      encode,
+      decode,
+      create: (message = {} as Init<T>) => decode(encode(message)),
+    };
+  }
+}

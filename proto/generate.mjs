@@ -1,0 +1,144 @@
+// Writes proto/generated/ from the .proto files: the schema that protobufjs loads, a TypeScript type and codec for
+// each message, a method table for each service, and the descriptors that gRPC reflection serves.
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import protobuf from "protobufjs";
+
+const require = createRequire(import.meta.url);
+const here = dirname(fileURLToPath(import.meta.url));
+const packageFile = (name, path) => join(dirname(require.resolve(`${name}/package.json`)), path);
+
+/** Ours, and the standard gRPC services as their makers' packages ship them. */
+function gatherSources(into) {
+  cpSync(join(here, "cairn"), join(into, "cairn"), { recursive: true });
+  cpSync(packageFile("grpc-health-check", "proto/health"), join(into, "grpc/health"), { recursive: true });
+  cpSync(packageFile("@grpc/reflection", "build/proto/grpc"), join(into, "grpc"), { recursive: true });
+  return readdirSync(into, { recursive: true })
+    .filter((file) => file.endsWith(".proto"))
+    .sort();
+}
+
+/** buf is the strict compiler here: protobufjs would let a misspelt option pass. */
+function buf(sources, ...args) {
+  const command = [packageFile("@bufbuild/buf", "bin/buf"), "build", sources, "--as-file-descriptor-set", ...args];
+  return execFileSync(process.execPath, command, { maxBuffer: 1 << 26, stdio: ["ignore", "pipe", "inherit"] });
+}
+
+/** The length-delimited fields numbered `id` of an encoded message. */
+function fieldsOf(bytes, id) {
+  const found = [];
+  for (const reader = protobuf.Reader.create(bytes); reader.pos < reader.len; ) {
+    const tag = reader.uint32();
+    if (tag >>> 3 === id) found.push(reader.bytes());
+    else reader.skipType(tag & 7);
+  }
+  return found;
+}
+
+/** Each public file's descriptor with its imports and symbols. Only our own files keep their comments. */
+function descriptors(sources) {
+  const commented = fieldsOf(buf(sources, "-o", "-"), 1);
+  const bare = fieldsOf(buf(sources, "--exclude-source-info", "-o", "-"), 1);
+  const files = {};
+  for (const [index, bytes] of bare.entries()) {
+    const [name] = fieldsOf(bytes, 1).map(String);
+    if (name.startsWith("cairn/storage/")) continue;
+    const declared = [4, 5, 6, 7].flatMap((id) => fieldsOf(bytes, id)).map((item) => fieldsOf(item, 1)[0]);
+    files[name] = {
+      descriptor: (name.startsWith("cairn/") ? commented[index] : bytes).toString("base64"),
+      imports: fieldsOf(bytes, 3).map(String),
+      symbols: declared.map((symbol) => `${fieldsOf(bytes, 2)[0]}.${symbol}`),
+    };
+  }
+  return files;
+}
+
+function loadSchema(sources, files) {
+  const root = new protobuf.Root();
+  root.resolvePath = (_origin, target) => {
+    if (target === "google/protobuf/descriptor.proto") return packageFile("protobufjs", target);
+    return target.startsWith("google/") ? target : join(sources, target);
+  };
+  root.loadSync(files);
+  // The option is compiled into the method tables, so the schema can do without it and without descriptor.proto.
+  const v1 = root.lookup("cairn.v1");
+  v1.remove(v1.get("permission"));
+  const google = root.lookup("google.protobuf");
+  for (const item of google.nestedArray) if (item.filename?.endsWith("descriptor.proto")) google.remove(item);
+  return root.resolveAll();
+}
+
+const declarations = (space) => (space.nestedArray ?? []).flatMap((item) => [item, ...declarations(item)]);
+const fullName = (item) => item.fullName.slice(1);
+
+/** One flat name space: nested types are joined with their parents, and the older reflection API gets a suffix. */
+function tsName(item) {
+  if (item.parent instanceof protobuf.Type) return tsName(item.parent) + item.name;
+  return item.name + (item.parent.name === "v1alpha" ? "Alpha" : "");
+}
+
+function fieldType(field) {
+  const scalars = { string: "string", bool: "boolean", bytes: "Uint8Array" };
+  const plain = scalars[field.type] ?? (field.long ? "Long" : "number");
+  const item = field.resolvedType ? tsName(field.resolvedType) : plain;
+  if (field.map) return `Record<string, ${item}>`;
+  if (field.repeated) return `${item}[]`;
+  return field.partOf || field.resolvedType instanceof protobuf.Type ? `${item} | null` : item;
+}
+
+function methodEntry(service, method) {
+  const declared = method.options?.["(permission)"] ?? "PERMISSION_UNSPECIFIED";
+  const permission = fullName(service).startsWith("grpc.") ? "PERMISSION_MEMBER" : declared;
+  return `${method.name[0].toLowerCase()}${method.name.slice(1)}: {
+    path: "/${fullName(service)}/${method.name}", permission: Permission.${permission},
+    request: ${tsName(method.resolvedRequestType)}, requestStream: ${Boolean(method.requestStream)},
+    response: ${tsName(method.resolvedResponseType)}, responseStream: ${Boolean(method.responseStream)} }`;
+}
+
+function typescript(root) {
+  const all = declarations(root);
+  const of = (kind) => all.filter((item) => item instanceof kind);
+  return [
+    'import type { Long } from "protobufjs";',
+    'import { Schema } from "../codec.ts";',
+    'import json from "./schema.json";',
+    "export const schema = /* @__PURE__ */ new Schema(json);",
+    ...of(protobuf.Enum).map((item) => {
+      const values = Object.entries(item.values).map(([name, id]) => `${name} = ${id}`);
+      return `export enum ${tsName(item)} { ${values.join(", ")} }`;
+    }),
+    ...of(protobuf.Type).flatMap((item) => [
+      `export interface ${tsName(item)} { ${item.fieldsArray.map((f) => `${f.name}: ${fieldType(f)};`).join(" ")} }`,
+      `export const ${tsName(item)} = /* @__PURE__ */ schema.codec<${tsName(item)}>("${fullName(item)}");`,
+    ]),
+    ...of(protobuf.Service).map((item) => {
+      const methods = item.methodsArray.map((method) => methodEntry(item, method));
+      return `export const ${tsName(item)}Rpc = {\n  ${methods.join(",\n  ")}\n} as const;`;
+    }),
+    `export const SERVICES = { ${of(protobuf.Service).map((item) => `"${fullName(item)}": ${tsName(item)}Rpc`)} };\n`,
+  ].join("\n");
+}
+
+function write(name, content) {
+  const path = join(here, "generated", name);
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(`${path}.${process.pid}`, content);
+  renameSync(`${path}.${process.pid}`, path);
+}
+
+const sources = mkdtempSync(join(tmpdir(), "cairn-proto-"));
+try {
+  const files = gatherSources(sources);
+  write("descriptors.json", JSON.stringify(descriptors(sources)));
+  const root = loadSchema(sources, files);
+  const withoutTables = (key, value) => (key === "methods" ? {} : key === "options" ? keepPresence(value) : value);
+  const keepPresence = (options) => (options.proto3_optional ? options : undefined);
+  write("schema.json", JSON.stringify(root.toJSON(), withoutTables));
+  write("index.ts", typescript(root));
+} finally {
+  rmSync(sources, { recursive: true });
+}
