@@ -1,0 +1,57 @@
+import {
+  ClusterConfiguration,
+  KubernetesConfig,
+  type LabelRule,
+  StorageSecurityPolicy,
+  TpmMode,
+} from "../proto/generated/index.ts";
+import { messageOf } from "./errors.ts";
+import { compilePattern } from "./pattern.ts";
+import { excerpt, printable } from "./text.ts";
+
+export const MAX_LABEL_RULES = 64;
+/** Keeps the compiling of all rules together to some tens of milliseconds. */
+const MAX_RULES_SIZE = 32_000;
+
+function enumFaults(path: string, value: number, names: Readonly<Record<number, string>>): string[] {
+  if (Object.hasOwn(names, value)) return [];
+  const known = Object.values(names).filter((name) => typeof name === "string" && !name.endsWith("_UNSPECIFIED"));
+  return [`${path}: ${value} is not a known value; use one of ${known.join(", ")}`];
+}
+
+function labelRuleFaults(path: string, rules: readonly LabelRule[]): string[] {
+  if (rules.length > MAX_LABEL_RULES)
+    return [`${path}: there are ${rules.length} rules; the limit is ${MAX_LABEL_RULES}`];
+  const faults: string[] = [];
+  let size = 0;
+  for (const [index, { regexp }] of rules.entries()) {
+    try {
+      size += compilePattern(regexp).size;
+    } catch (error) {
+      faults.push(printable(`${path}[${index}].regexp: "${excerpt(regexp)}" ${messageOf(error)}`));
+    }
+    if (size > MAX_RULES_SIZE) return [...faults, `${path}: the rules are too large together; use smaller {n} repeats`];
+  }
+  return faults;
+}
+
+/** Everything that is wrong with a configuration, each as "path: cause". */
+export function configurationFaults(configuration: ClusterConfiguration): string[] {
+  return [
+    ...enumFaults("tpm_mode", configuration.tpmMode, TpmMode),
+    ...enumFaults("storage_security_policy", configuration.storageSecurityPolicy, StorageSecurityPolicy),
+    ...labelRuleFaults(
+      "kubernetes_config.node_labels_to_synchronize",
+      configuration.kubernetesConfig?.nodeLabelsToSynchronize ?? [],
+    ),
+  ];
+}
+
+/** A copy in which every setting that was left out has its default. */
+export function withDefaults(configuration: ClusterConfiguration | null): ClusterConfiguration {
+  const whole = ClusterConfiguration.create(configuration ?? {});
+  whole.tpmMode ||= TpmMode.TPM_MODE_BEST_EFFORT;
+  whole.storageSecurityPolicy ||= StorageSecurityPolicy.STORAGE_SECURITY_POLICY_PERMISSIVE;
+  whole.kubernetesConfig ??= KubernetesConfig.create();
+  return whole;
+}
