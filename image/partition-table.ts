@@ -23,3 +23,20 @@ export async function writePartitionTable(image: string, seed: string): Promise<
   const options = ["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"];
   await run("sfdisk", [...options, "--", image], { input: partitionScript(seed) });
 }
+
+export interface FoundPartition {
+  name: string | undefined;
+  startBytes: number;
+  /** The numbers of the type-specific attribute bits that are set. */
+  attributes: number[];
+}
+
+export async function readPartitions(image: string): Promise<FoundPartition[]> {
+  const table = JSON.parse(await run("sfdisk", ["--json", "--", image])).partitiontable;
+  const partitions: { name?: string; start: number; attrs?: string }[] = table.partitions ?? [];
+  return partitions.map(({ name, start, attrs }) => ({
+    name,
+    startBytes: start * SECTOR_BYTES,
+    attributes: attrs?.match(/\d+/g)?.map(Number) ?? [],
+  }));
+}

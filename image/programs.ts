@@ -37,7 +37,9 @@ export function run(program: string, args: readonly string[], options: RunOption
     child.stdin?.on("error", () => {}).end(input);
     child.on("error", (error) => {
       if (signal?.aborted) return;
-      reject(hasCode(error, "ENOENT") ? new Error(`${program} is not installed. Run: npm run setup`) : error);
+      reject(
+        hasCode(error, "ENOENT") ? new Error(`${program} is not installed. Run: node setup/install.mjs start`) : error,
+      );
     });
     child.on("close", (status, killer) => {
       if (signal?.aborted) return reject(signal.reason);

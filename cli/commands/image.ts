@@ -1,0 +1,106 @@
+import { realpath } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import type { Command } from "commander";
+import type { BuiltImage } from "../../image/build.ts";
+import type { Job } from "../../image/programs.ts";
+import { cacheDirectory } from "../../lib/user-directories.ts";
+import { requireHost } from "../../setup/check.mjs";
+import { type OutputOptions, outputOption, show, subcommand, table } from "../output.ts";
+import { confirm, progress, UsageError } from "../terminal.ts";
+
+interface BuildFlags {
+  version?: string;
+  strict?: boolean;
+}
+
+interface WriteFlags {
+  params: string;
+  image?: string;
+  yes?: boolean;
+}
+
+/** Turns Ctrl-C into cancellation, so that the work can remove its temporary files. */
+async function interruptibly<T>(work: (job: Job) => Promise<T>): Promise<T> {
+  const controller = new AbortController();
+  const interrupt = (): void => controller.abort(new Error("Interrupted before the work was finished."));
+  process.once("SIGINT", interrupt).once("SIGTERM", interrupt);
+  try {
+    return await work({ onProgress: progress, signal: controller.signal });
+  } finally {
+    process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
+  }
+}
+
+async function buildFromSource({ version, strict }: BuildFlags, job: Job): Promise<BuiltImage> {
+  const { buildImage, rebundleInit, versionProblem } = await import("../../image/build.ts");
+  const problem = version === undefined ? undefined : versionProblem(version);
+  if (problem) throw new UsageError(problem);
+  requireHost("image");
+  await rebundleInit(job);
+  return buildImage({ ...job, version, strict });
+}
+
+async function build(flags: BuildFlags & OutputOptions & { out?: string }): Promise<void> {
+  const { exportImage } = await import("../../image/export.ts");
+  const directory = resolve(flags.out ?? join(cacheDirectory(), "images"));
+  const files = await interruptibly(async (job) => exportImage(await buildFromSource(flags, job), directory, job));
+  show(flags.output, files, () => table(Object.entries(files)));
+}
+
+async function write(name: string, flags: WriteFlags): Promise<void> {
+  const { readParametersFile } = await import("../../lib/parameters/file.ts");
+  const { inspectTarget } = await import("../../image/target.ts");
+  const { checkImage, writeImage } = await import("../../image/write.ts");
+  const { bytes } = await readParametersFile(flags.params);
+  requireHost("write");
+  if (flags.image !== undefined) await checkImage(flags.image);
+  const target = await inspectTarget(name);
+  for (const input of [flags.image, flags.params]) {
+    if (input && (await realpath(input).catch(() => input)) === target.path) {
+      throw new Error(`${name} is an input of this command. Name another file to write to.`);
+    }
+  }
+  if (target.contents) await confirm(`Overwrite ${target.path} (${target.contents})? All on it is lost.`, flags.yes);
+  await interruptibly(async (job) => {
+    const image = flags.image ?? (await buildFromSource({}, job)).raw;
+    await writeImage(image, bytes, target, job);
+  });
+  progress(
+    target.kind === "disk"
+      ? `Wrote ${target.path}. Boot a machine from it in UEFI mode, with Secure Boot off.`
+      : `Wrote ${target.path}. Before a virtual machine boots it, give it room for data: truncate -s 20G FILE`,
+  );
+}
+
+async function lock({ upgrade = false }: { upgrade?: boolean }): Promise<void> {
+  requireHost("image");
+  const { relock } = await import("../../image/relock.ts");
+  const changes = await interruptibly((job) => relock(upgrade, job));
+  process.stdout.write(`${changes.join("\n") || "No version changed."}\n`);
+}
+
+export function addImageCommands(program: Command): void {
+  const image = subcommand(program, "image", "build disk images and write them to disks", "cairnctl image build");
+
+  subcommand(image, "build", "build the disk image, raw and qcow2", "cairnctl image build --version 1.4.0 --out .")
+    .option("--version <version>", "the version that its nodes report (default: this package's)")
+    .option("--out <directory>", "where to put the files (default: the cache directory)")
+    .option("--strict", "refuse when a locked package version is no longer served")
+    .addOption(outputOption())
+    .action(build);
+
+  subcommand(
+    image,
+    "write <target>",
+    "write the image and a node's parameters to a disk or a file",
+    "cairnctl image write --params node.yaml --image cairn-1.4.0.raw /dev/sdX",
+  )
+    .requiredOption("--params <file>", "the node's parameters")
+    .option("--image <file>", "a raw image from image build (default: build one)")
+    .option("-y, --yes", "overwrite without asking")
+    .action(write);
+
+  subcommand(image, "lock", "lock the packages that image/packages.txt names", "cairnctl image lock --upgrade")
+    .option("--upgrade", "move to the newest versions even where the list has not changed")
+    .action(lock);
+}

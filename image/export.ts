@@ -1,0 +1,35 @@
+import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { BuiltImage } from "./build.ts";
+import { type Job, run } from "./programs.ts";
+
+export interface ExportedImage {
+  version: string;
+  raw: string;
+  qcow2: string;
+  manifest: string;
+}
+
+/** Copies a file with its holes. The copy is the caller's to change. */
+export async function copySparse(from: string, to: string, { signal }: Job): Promise<void> {
+  await run("cp", ["--sparse=always", "--no-preserve=mode", "--", from, to], { signal });
+}
+
+/** Puts an image into the absolute path `directory` as raw and qcow2, with its manifest. Each file appears whole. */
+export async function exportImage(image: BuiltImage, directory: string, job: Job): Promise<ExportedImage> {
+  const { version } = image;
+  const named = (extension: string): string => join(directory, `cairn-${version}.${extension}`);
+  const files = { raw: named("raw"), qcow2: named("qcow2"), manifest: named("manifest.json") };
+  job.onProgress(`Writing the raw and qcow2 images to ${directory}`);
+  await mkdir(directory, { recursive: true });
+  const scratch = await mkdtemp(join(directory, ".cairn-"));
+  try {
+    await copySparse(image.raw, join(scratch, "raw"), job);
+    await run("qemu-img", ["convert", "-f", "raw", "-O", "qcow2", image.raw, join(scratch, "qcow2")], job);
+    await copySparse(image.manifest, join(scratch, "manifest"), job);
+    for (const [name, path] of Object.entries(files)) await rename(join(scratch, name), path);
+  } finally {
+    await rm(scratch, { recursive: true });
+  }
+  return { version, ...files };
+}

@@ -1,0 +1,34 @@
+const IMAGE = ["image"];
+const FABRIC = ["qemu", "sandbox"];
+
+/**
+ * Everything that Cairn needs of its host. `debian` is the package to install; it counts as present when all its
+ * `programs` are on the PATH and one of its `files` exists. `purposes` are image, write, qemu, sandbox and test.
+ */
+export const REQUIREMENTS = [
+  { debian: "mmdebstrap", programs: ["mmdebstrap"], purposes: IMAGE },
+  { debian: "apt", programs: ["apt-get", "apt-cache"], purposes: IMAGE },
+  { debian: "dpkg", programs: ["dpkg-deb"], purposes: IMAGE },
+  { debian: "gpg", programs: ["gpg"], purposes: IMAGE },
+  { debian: "debian-archive-keyring", files: ["/usr/share/keyrings/debian-archive-keyring.gpg"], purposes: IMAGE },
+  { debian: "binutils", programs: ["objcopy", "objdump", "readelf", "strip"], purposes: IMAGE },
+  { debian: "xz-utils", programs: ["xz"], purposes: IMAGE },
+  { debian: "dosfstools", programs: ["mkfs.fat"], purposes: IMAGE },
+  { debian: "mtools", programs: ["mcopy"], purposes: ["image", "write", "qemu"] },
+  { debian: "fdisk", programs: ["sfdisk"], purposes: ["image", "write"] },
+  { debian: "qemu-utils", programs: ["qemu-img"], purposes: ["image", "qemu"] },
+  { debian: "util-linux", programs: ["flock", "lsblk", "nsenter", "unshare"], purposes: ["image", "write", ...FABRIC] },
+  { debian: "mount", programs: ["mount", "losetup"], purposes: ["write", "sandbox"] },
+  { debian: "qemu-system-x86", programs: ["qemu-system-x86_64"], purposes: ["qemu"] },
+  { debian: "ovmf", files: ["/usr/share/OVMF", "/usr/share/edk2"], purposes: ["qemu"] },
+  { debian: "swtpm", programs: ["swtpm"], purposes: ["qemu"] },
+  { debian: "dnsmasq-base", programs: ["dnsmasq"], purposes: FABRIC },
+  { debian: "nftables", programs: ["nft"], purposes: FABRIC },
+  { debian: "iproute2", programs: ["ip"], purposes: FABRIC },
+  { debian: "slirp4netns", programs: ["slirp4netns"], purposes: FABRIC },
+  {
+    programs: ["micromamba"],
+    purposes: ["image", "test"],
+    advice: "one file, from https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
+  },
+];
