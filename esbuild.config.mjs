@@ -16,7 +16,7 @@ const RUN_TIME_PROTOS = {
   "grpc-health-check": { keepCase: true, files: ["proto/health/v1/health.proto"] },
   "@grpc/reflection": {
     keepCase: false,
-    files: ["proto/grpc/reflection/v1/reflection.proto", "proto/grpc/reflection/v1alpha/reflection.proto"],
+    files: ["v1", "v1alpha"].map((version) => `build/proto/grpc/reflection/${version}/reflection.proto`),
   },
 };
 
@@ -26,7 +26,7 @@ function inlinedLoader(library) {
     const root = new (require("protobufjs").Root)().loadSync(join(project, "node_modules", library, file), {
       keepCase,
     });
-    return [file.replace(/^proto\//, ""), JSON.stringify(root.toJSON())];
+    return [file.replace(/.*proto\//, ""), JSON.stringify(root.toJSON())];
   });
   return `
     const loader = require("@grpc/proto-loader");

@@ -4,7 +4,7 @@ import { kernelRelease } from "./kernel.ts";
 import { run } from "./programs.ts";
 
 const EFI_PROGRAMS = "usr/lib/systemd/boot/efi";
-const PAGE = 4096n;
+const PAGE = 4096;
 
 const COMMAND_LINE = [
   "cairn.slot=a",
@@ -19,10 +19,10 @@ const COMMAND_LINE = [
 
 export const bootLoader = (debian: string): string => join(debian, EFI_PROGRAMS, "systemd-bootx64.efi");
 
-async function endOfSections(program: string): Promise<bigint> {
+async function endOfSections(program: string): Promise<number> {
   const sections = (await run("objdump", ["--section-headers", program])).matchAll(/^ *\d+ \S+ +(\w+) +(\w+)/gm);
-  const ends = [...sections].map(([, size, address]) => BigInt(`0x${address}`) + BigInt(`0x${size}`));
-  return ends.reduce((highest, end) => (end > highest ? end : highest));
+  const ends = [...sections].map(([, size, address]) => Number(`0x${address}`) + Number(`0x${size}`));
+  return Math.max(...ends);
 }
 
 /** Joins systemd's EFI stub, the kernel, its command line and the initramfs into one EFI program in `directory`. */
@@ -43,9 +43,9 @@ export async function buildUnifiedKernel(
   const args: string[] = [];
   let address = await endOfSections(stub);
   for (const [name, file] of Object.entries(sections)) {
-    address = ((address + PAGE - 1n) / PAGE) * PAGE;
+    address = Math.ceil(address / PAGE) * PAGE;
     args.push("--add-section", `${name}=${file}`, "--change-section-vma", `${name}=0x${address.toString(16)}`);
-    address += (await stat(file, { bigint: true })).size;
+    address += (await stat(file)).size;
   }
   const output = join(directory, "cairn.efi");
   await run("objcopy", [...args, "--preserve-dates", stub, output], { env: { SOURCE_DATE_EPOCH: "0" } });
