@@ -1,0 +1,103 @@
+import { X509Certificate } from "node:crypto";
+import type { BootstrapParameters, NodeParameters, RegisterParameters } from "../../proto/generated/index.ts";
+import { configurationFaults } from "../configuration.ts";
+import { isDnsName, parseEndpoint } from "../endpoint.ts";
+import { messageOf } from "../errors.ts";
+import { labelFaults, labelKeyFault, labelValueFault, MAX_LABELS } from "../labels.ts";
+import { excerpt } from "../text.ts";
+import type { Fault } from "./faults.ts";
+import { fault, listFaults } from "./list-checks.ts";
+import { networkFaults, timeFaults } from "./network-checks.ts";
+
+const MAX_TICKET_BYTES = 1024;
+const MAX_CERTIFICATE_CHARACTERS = 16 * 1024;
+
+function hostnameCause(hostname: string): string | undefined {
+  if (hostname === "") return undefined;
+  if (hostname.length > 63) return `it has ${hostname.length} characters; the limit is 63`;
+  if (!isDnsName(hostname) || hostname.endsWith(".")) {
+    return `"${hostname}" is not a host name: use letters, digits and inner "-" and ".", and not only digits`;
+  }
+  if (hostname === "localhost") return '"localhost" names every machine; choose another';
+  return /[A-Z]/.test(hostname) ? `it must be in lower case: write "${hostname.toLowerCase()}"` : undefined;
+}
+
+function labelsFaults(labels: Readonly<Record<string, string>>): Fault[] {
+  const entries = Object.entries(labels);
+  if (entries.length > MAX_LABELS) return labelFaults(labels).flatMap((cause) => fault("labels", cause));
+  return entries.flatMap(([key, value]) =>
+    [labelKeyFault(key), labelValueFault(value)].flatMap((cause) => fault(`labels.${excerpt(key)}`, cause)),
+  );
+}
+
+function ownerKeyCause({ length }: Uint8Array): string | undefined {
+  if (length === 32) return undefined;
+  const found = length === 0 ? "missing" : `it has ${length} bytes${length < 32 ? " and may be cut short" : ""}`;
+  return `${found}; give an Ed25519 public key of 32 bytes in base64, as "cairnctl params bootstrap" does`;
+}
+
+function bootstrapFaults({ ownerPublicKey, claimSecret, configuration }: BootstrapParameters): Fault[] {
+  const { length } = claimSecret;
+  return [
+    ...fault("bootstrap.owner_public_key", ownerKeyCause(ownerPublicKey)),
+    ...fault(
+      "bootstrap.claim_secret",
+      length > 0 && (length < 16 || length > 64) && `it has ${length} bytes, not 16 to 64`,
+    ),
+    ...(configuration ? configurationFaults(configuration) : []).flatMap((text) => {
+      const [, field, cause = text] = /^([\w.[\]]+): (.*)$/s.exec(text) ?? [];
+      return fault(`bootstrap.configuration${field ? `.${field}` : ""}`, cause);
+    }),
+  ];
+}
+
+function certificateCause(pem: string): string | undefined {
+  if (pem === "") return "missing; give the cluster's CA certificate in PEM";
+  if (pem.length > MAX_CERTIFICATE_CHARACTERS)
+    return `it is over the limit of ${MAX_CERTIFICATE_CHARACTERS} characters`;
+  if (pem.includes("PRIVATE KEY-----")) return "it holds a private key; give only the CA's certificate";
+  const blocks = pem.split("-----BEGIN ").length - 1;
+  if (blocks > 1) return `it holds ${blocks} PEM blocks; give only the CA's certificate`;
+  if (blocks === 1 && !pem.includes("-----END CERTIFICATE-----")) return "it has no END line, so it may be cut short";
+  try {
+    return new X509Certificate(pem).ca ? undefined : "it is a certificate, but not a CA's";
+  } catch {
+    return 'it is not a certificate in PEM; in YAML, keep its line breaks with "ca_certificate: |"';
+  }
+}
+
+function endpointCause(text: string): string | undefined {
+  try {
+    parseEndpoint(text);
+    return undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+function registerFaults({ endpoints, ticket, caCertificate }: RegisterParameters): Fault[] {
+  return [
+    ...fault("register.endpoints", endpoints.length === 0 && "missing; give a control-plane node's address"),
+    ...listFaults("register.endpoints", endpoints, 32, (text, at) => fault(at, endpointCause(text))),
+    ...fault("register.ticket", ticket.length === 0 && "missing; give the cluster's registration ticket in base64"),
+    ...fault(
+      "register.ticket",
+      ticket.length > MAX_TICKET_BYTES && `it is over the limit of ${MAX_TICKET_BYTES} bytes`,
+    ),
+    ...fault("register.ca_certificate", certificateCause(caCertificate)),
+  ];
+}
+
+/** Everything that is wrong with well-formed parameters. */
+export function parametersFaults({ hostname, labels, bootstrap, register, network, time }: NodeParameters): Fault[] {
+  const noMode = 'neither "bootstrap" (found a cluster) nor "register" (join one) is given; add one of them';
+  return [
+    ...fault("hostname", hostnameCause(hostname)),
+    ...labelsFaults(labels),
+    ...fault("bootstrap", !bootstrap && !register && noMode),
+    ...(bootstrap ? bootstrapFaults(bootstrap) : []),
+    ...(register ? registerFaults(register) : []),
+    ...(network ? networkFaults(network) : []),
+    ...(time ? timeFaults(time) : []),
+  ];
+}

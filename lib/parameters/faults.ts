@@ -1,0 +1,54 @@
+import { distance } from "fastest-levenshtein";
+import { printable } from "../text.ts";
+
+/** One thing wrong with a document. */
+export interface Fault {
+  /** A path such as `network.interfaces[0].mtu`, or empty for the document as a whole. */
+  readonly field: string;
+  readonly cause: string;
+  readonly line?: number | undefined;
+}
+
+const MAX_SHOWN = 20;
+
+/** A document that cannot be used. The message has one line for each fault: source, line, field and cause. */
+export class ParametersError extends Error {
+  readonly source: string;
+  readonly faults: readonly Fault[];
+
+  constructor(source: string, faults: readonly Fault[]) {
+    const lines = faults
+      .slice(0, MAX_SHOWN)
+      .map(({ field, cause, line }) =>
+        [line ? `${source}, line ${line}` : source, field || [], cause].flat().join(": "),
+      );
+    if (faults.length > MAX_SHOWN) lines.push(`${source}: and ${faults.length - MAX_SHOWN} more faults`);
+    super(lines.map(printable).join("\n"));
+    this.source = source;
+    this.faults = faults;
+  }
+}
+
+export function childPath(parent: string, key: string): string {
+  return parent ? `${parent}.${key}` : key;
+}
+
+/** A path, then each path above it. */
+export function ancestry(path: string): string[] {
+  return [path, ...[...path.matchAll(/[.[]/g)].reverse().map(({ index }) => path.slice(0, index))];
+}
+
+export function snakeCase(name: string): string {
+  return name.replace(/(?<=[a-z\d])[A-Z]/g, "_$&").toLowerCase();
+}
+
+/** The candidate that a mistyped word is nearest to, and whether it is near enough to be what was meant. */
+export function nearest(word: string, candidates: readonly string[]): { name: string; likely: boolean } | undefined {
+  const typed = snakeCase(word.slice(0, 64));
+  const scored = candidates.map((name) => {
+    const related = typed.length > 2 && (name.includes(typed) || typed.includes(name));
+    return { name, score: Math.min(distance(typed, name) / Math.max(typed.length, name.length), related ? 0.4 : 1) };
+  });
+  const [best] = scored.sort((a, b) => a.score - b.score);
+  return best && { name: best.name, likely: best.score <= 0.5 };
+}

@@ -1,0 +1,19 @@
+import { NodeParameters } from "../../proto/generated/index.ts";
+import type { Init } from "../protobuf.ts";
+import { parametersFaults } from "./checks.ts";
+import { MAX_DOCUMENT_BYTES, readDocument } from "./document.ts";
+import { renderDocument } from "./render.ts";
+
+export { ParametersError } from "./faults.ts";
+
+export const MAX_PARAMETERS_BYTES = MAX_DOCUMENT_BYTES;
+
+/** Reads and checks node parameters in any of their formats. `source` is what a ParametersError calls them. */
+export function parseParameters(source: string, bytes: Uint8Array): NodeParameters {
+  return readDocument(NodeParameters, source, bytes, parametersFaults);
+}
+
+/** Parameters as YAML, secrets included. */
+export function renderParameters(parameters: Init<NodeParameters>): string {
+  return renderDocument(NodeParameters, parameters);
+}
