@@ -1,0 +1,114 @@
+import { mkdir, writeFile } from "node:fs/promises";
+import { isDnsName } from "../../lib/endpoint.ts";
+import type { LogLine } from "../runtime/log-tree.ts";
+import { runProcess } from "../runtime/processes.ts";
+import type { Child, Scope } from "../runtime/scope.ts";
+import type { Value } from "../runtime/value.ts";
+import { type Lease, type Leases, leaseAfter } from "./lease.ts";
+import { RUN_DIRECTORY } from "./name-files.ts";
+import type { Observed } from "./observed.ts";
+import type { Plan } from "./plan.ts";
+
+/** A change of any of these needs a new client. */
+export interface DhcpClient {
+  readonly link: string;
+  readonly index: number;
+  readonly mac: string;
+  readonly metric: number;
+  readonly wantsMtu: boolean;
+}
+
+export function clientsFor(plan: Plan, { links }: Observed): DhcpClient[] {
+  return plan.links.flatMap(({ name, dhcpMetric, fixedMtu }) => {
+    const link = links.find((each) => each.name === name);
+    if (!link?.enabled || !dhcpMetric) return [];
+    return [{ link: name, index: link.index, mac: link.mac, metric: dhcpMetric, wantsMtu: !fixedMtu }];
+  });
+}
+
+export function dhcpcdConfiguration({ metric, wantsMtu }: DhcpClient, hostname: string): string {
+  return [
+    "ipv4only",
+    "noipv4ll",
+    // No random delay before the first request, and no seconds of ARP probes after the answer.
+    "nodelay",
+    "noarp",
+    "nodev",
+    "timeout 0",
+    // The address outlives the client until its lease ends, so a restart or a shutdown cuts no connection.
+    "persistent",
+    "require dhcp_server_identifier",
+    "option domain_name_servers, domain_name, domain_search, ntp_servers, classless_static_routes, rapid_commit",
+    `${wantsMtu ? "option" : "nooption"} interface_mtu`,
+    `metric ${metric}`,
+    ...(isDnsName(hostname) ? [`hostname ${hostname}`] : []),
+    // The hook gets each event as environment variables. There is no shell, so it is a program that prints them.
+    "script /usr/bin/printenv",
+    "",
+  ].join("\n");
+}
+
+async function runClient(scope: Scope, client: DhcpClient, hostname: string, leases: Value<Leases>): Promise<never> {
+  const path = `${RUN_DIRECTORY}/dhcpcd-${client.link}.conf`;
+  await mkdir("/var/lib/dhcpcd", { recursive: true });
+  await writeFile(path, dhcpcdConfiguration(client, hostname));
+
+  let event = new Map<string, string>();
+  const publish = (): void => {
+    if (scope.signal.aborted) return;
+    leases.update((all) => withLease(all, client.link, leaseAfter(event, all.get(client.link))));
+  };
+  const parse = (line: string, stream: "stdout" | "stderr"): LogLine | undefined => {
+    if (stream === "stderr") return { level: "info", message: line };
+    const [, name = "", value = ""] = /^(\w+)=(.*)$/.exec(line) ?? [];
+    if (name === "reason") {
+      scope.healthy();
+      event = new Map();
+      // An event has no end mark, but the hook prints it in one write, so its lines arrive in one turn.
+      queueMicrotask(publish);
+    }
+    event.set(name, value);
+    return undefined;
+  };
+  return runProcess(scope, { command: "dhcpcd", args: ["--nobackground", "-4", "--config", path, client.link], parse });
+}
+
+function withLease(leases: Leases, link: string, lease: Lease | undefined): Leases {
+  const changed = new Map(leases);
+  if (lease) changed.set(link, lease);
+  else changed.delete(link);
+  return changed;
+}
+
+/** One supervised dhcpcd for each link that asks for a lease. */
+export class DhcpClients {
+  readonly #scope: Scope;
+  readonly #leases: Value<Leases>;
+  readonly #hostname: () => string;
+  readonly #running = new Map<string, { readonly link: string; readonly child: Child }>();
+
+  constructor(scope: Scope, leases: Value<Leases>, hostname: () => string) {
+    this.#scope = scope;
+    this.#leases = leases;
+    this.#hostname = hostname;
+  }
+
+  /** Resolves once the clients that are not wanted are gone, and so can no longer put an address back. */
+  async keep(clients: readonly DhcpClient[]): Promise<void> {
+    const wanted = new Map(clients.map((client) => [JSON.stringify(client), client]));
+    for (const [key, { link, child }] of this.#running) {
+      if (wanted.has(key)) continue;
+      void child.stop();
+      await child.gone;
+      this.#running.delete(key);
+      this.#leases.update((all) => withLease(all, link, undefined));
+    }
+    for (const [key, client] of wanted) {
+      if (this.#running.has(key)) continue;
+      const plain = client.link.toLowerCase().replace(/[^a-z\d]/g, "-");
+      const name = plain === client.link ? `dhcp-${plain}` : `dhcp-${plain}-${client.index}`;
+      const child = this.#scope.run(name, (scope) => runClient(scope, client, this.#hostname(), this.#leases));
+      this.#running.set(key, { link: client.link, child });
+    }
+  }
+}

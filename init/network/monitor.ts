@@ -1,0 +1,39 @@
+import { readFile } from "node:fs/promises";
+import { sleep, withDeadline } from "../runtime/clock.ts";
+import { runProcess } from "../runtime/processes.ts";
+import type { Scope } from "../runtime/scope.ts";
+
+/** The link that a line of `ip -oneline monitor` is about. */
+export function linkOfEvent(line: string): string | undefined {
+  return (/^(?:Deleted )?\d+: ([^\s:@]+)/.exec(line) ?? / dev (\S+)/.exec(line))?.[1];
+}
+
+/** `ip monitor` prints nothing when it is ready, but the kernel lists its socket with the groups that it has joined. */
+async function untilListening(signal: AbortSignal, pid: number): Promise<void> {
+  const subscribed = new RegExp(`^\\S+ +0 +${pid} +0*[1-9a-f]`, "m");
+  while (!subscribed.test(await readFile("/proc/net/netlink", "utf8"))) await sleep(signal, 50);
+}
+
+/**
+ * Reports each netlink event about a link, an address or a route. It also reports one, with no link, once it is
+ * listening: whatever happened before then was missed.
+ */
+export async function runMonitor(scope: Scope, onEvent: (link: string | undefined) => void): Promise<never> {
+  const listen = async (pid: number): Promise<void> => {
+    await withDeadline(scope.signal, 60_000, "ip monitor to listen", (signal) => untilListening(signal, pid));
+    scope.healthy();
+    onEvent(undefined);
+  };
+  return new Promise((_resolve, reject) => {
+    runProcess(scope, {
+      command: "ip",
+      args: ["-oneline", "monitor", "link", "address", "route"],
+      onStart: (pid) => void listen(pid).catch(reject),
+      parse: (line, stream) => {
+        // A complaint on standard error may be about lost events, so it counts as one.
+        onEvent(stream === "stdout" ? linkOfEvent(line) : undefined);
+        return stream === "stderr" ? { level: "warn", message: line } : undefined;
+      },
+    }).catch(reject);
+  });
+}

@@ -1,0 +1,88 @@
+import { mkdir } from "node:fs/promises";
+import { isDeepStrictEqual } from "node:util";
+import { writeAtomically } from "../../lib/files.ts";
+import type { Network, Time } from "../../proto/generated/index.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { derive, Value, type Watchable, watch } from "../runtime/value.ts";
+import type { Lease, Leases } from "./lease.ts";
+import { runLinks } from "./links.ts";
+import { hostsFile, RUN_DIRECTORY, resolvConf } from "./name-files.ts";
+import { EMPTY_PLAN } from "./plan.ts";
+import { type NetworkStatus, NO_NETWORK } from "./status.ts";
+import { runTime, type TimeSources, timeSources } from "./time.ts";
+
+export type { NetworkStatus };
+
+/** `network` and `time` must have passed `networkFaults` and `timeFaults`, as parsed parameters have. */
+export interface NetworkSettings {
+  readonly network: Network | null;
+  readonly time: Time | null;
+  /** Told to DHCP servers by the clients that start from now on. */
+  readonly hostname: string;
+}
+
+export interface NetworkOptions {
+  /** The links are veths and the clock is the host's. */
+  readonly sandbox: boolean;
+}
+
+export interface NetworkHandle {
+  readonly status: Watchable<NetworkStatus>;
+  /** Replaces the names in /etc/hosts, other than localhost. Resolves once they are in the file. */
+  setHosts(entries: ReadonlyMap<string, string>): Promise<void>;
+}
+
+async function publish(name: string, content: string): Promise<void> {
+  await mkdir(RUN_DIRECTORY, { recursive: true });
+  await writeAtomically(`${RUN_DIRECTORY}/${name}`, content, 0o644);
+}
+
+/** Starts `network` under the scope: links and addresses, name resolution and time, all following the settings. */
+export function runNetwork(
+  scope: Scope,
+  settings: Watchable<NetworkSettings>,
+  { sandbox }: NetworkOptions,
+): NetworkHandle {
+  const status = new Value<NetworkStatus>(NO_NETWORK, isDeepStrictEqual);
+  const leases = new Value<Leases>(new Map(), isDeepStrictEqual);
+  const plan = new Value(EMPTY_PLAN, isDeepStrictEqual);
+  const follow = <T>(compute: () => T): Watchable<T> =>
+    derive(scope.signal, [settings, leases, plan, status], compute, isDeepStrictEqual);
+  const bestLeases = (): Lease[] => plan.get().links.flatMap(({ name }) => leases.get().get(name) ?? []);
+  const network = follow(() => settings.get().network);
+  const resolver = follow(() => resolvConf(settings.get().network?.dns, bestLeases()));
+  // Chrony's quick first round would be wasted before there is an address. Once it has begun, it stays.
+  let online = false;
+  const sources = follow((): TimeSources | undefined => {
+    online ||= status.get().externalAddress !== "";
+    return online ? timeSources(settings.get().time, bestLeases(), sandbox) : undefined;
+  });
+
+  let hosts = hostsFile(new Map());
+  let writing = Promise.resolve();
+  const writeHosts = (): Promise<void> => {
+    writing = writing.catch(() => {}).then(() => publish("hosts", hosts));
+    return writing;
+  };
+
+  scope.run("network", async (parent) => {
+    await writeHosts();
+    const hostname = (): string => settings.get().hostname;
+    parent.run("links", (links) => runLinks(links, { network, hostname, sandbox, plan, leases, status }));
+    parent.run("resolver", async (own) => {
+      for await (const content of watch(own.signal, resolver)) {
+        await publish("resolv.conf", content);
+        own.healthy();
+      }
+    });
+    parent.run("time", (time) => runTime(time, sources, sandbox));
+    parent.done();
+  });
+  return {
+    status,
+    setHosts(entries) {
+      hosts = hostsFile(entries);
+      return writeHosts();
+    },
+  };
+}

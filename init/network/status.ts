@@ -1,0 +1,68 @@
+import type { LinkStatus } from "../../proto/generated/index.ts";
+import { isLeased, type Observed, type ObservedAddress, type ObservedLink, withLength } from "./observed.ts";
+import type { LinkPlan, Plan } from "./plan.ts";
+
+export interface NetworkStatus {
+  /** The addresses of the links that the settings use, without prefix lengths. The external one is first. */
+  readonly addresses: readonly string[];
+  /** The address that others should reach the node at. Empty while there is none. */
+  readonly externalAddress: string;
+  /** Physical links, and the VLANs and bonds of the settings. Container and tunnel links are left out. */
+  readonly links: readonly LinkStatus[];
+}
+
+export const NO_NETWORK: NetworkStatus = { addresses: [], externalAddress: "", links: [] };
+
+function inUse(plan: Plan, { links }: Observed): { planned: LinkPlan; link: ObservedLink }[] {
+  return plan.links.flatMap((planned) => {
+    const link = planned.wanted && links.find(({ name }) => name === planned.name);
+    return link ? [{ planned, link }] : [];
+  });
+}
+
+/** A link's static addresses in the settings' order, then its lease. One that a load balancer added is not its own. */
+function ownAddresses(planned: LinkPlan, link: ObservedLink): ObservedAddress[] {
+  const fixed = planned.addresses.flatMap((text) => link.addresses.filter((address) => withLength(address) === text));
+  return [...fixed, ...(planned.dhcpMetric ? link.addresses.filter(isLeased) : [])];
+}
+
+/** IPv4 before IPv6, then the best default route, then the settings' order. The order of events plays no part. */
+function chooseExternal(plan: Plan, observed: Observed): string {
+  const candidates = inUse(plan, observed).flatMap(({ planned, link }) =>
+    ownAddresses(planned, link).map(({ address, family }) => {
+      const everywhere = family === 4 ? "0.0.0.0/0" : "::/0";
+      const defaults = observed.routes.filter((route) => route.link === link.name && route.to === everywhere);
+      return { address, family, metric: Math.min(2 ** 32, ...defaults.map(({ metric }) => metric)) };
+    }),
+  );
+  return candidates.sort((a, b) => a.family - b.family || a.metric - b.metric)[0]?.address ?? "";
+}
+
+export function statusOf(plan: Plan, observed: Observed): NetworkStatus {
+  const used = inUse(plan, observed);
+  const externalAddress = chooseExternal(plan, observed);
+  const all = used.flatMap(({ link }) => link.addresses.map(({ address }) => address));
+  const links = observed.links.flatMap((link): LinkStatus[] => {
+    const planned = used.find((each) => each.link === link)?.planned;
+    if (!planned && link.kind !== "ethernet") return [];
+    const { name, kind, mac, mtu } = link;
+    const addresses = link.addresses.map(withLength);
+    const up = link.enabled && link.carrier;
+    return [{ name, kind, mac, up, mtu, addresses, dhcp: Boolean(planned?.dhcpMetric), bond: link.master ?? "" }];
+  });
+  return { addresses: [...new Set(externalAddress ? [externalAddress, ...all] : all)], externalAddress, links };
+}
+
+/**
+ * What the node still waits for. Links that were not `listed` in the settings are only tried, so a spare or
+ * unplugged one is no problem once another has an address.
+ */
+export function shortfalls(plan: Plan, observed: Observed, listed: boolean): string[] {
+  if (!listed && chooseExternal(plan, observed)) return [];
+  const waiting = inUse(plan, observed).flatMap(({ planned, link }) => {
+    if (!link.carrier) return [`${link.name} has no carrier; check its cable and switch port`];
+    const unanswered = planned.dhcpMetric && !link.addresses.some(isLeased);
+    return unanswered ? [`no DHCP server has answered on ${link.name}; provide one, or give static addresses`] : [];
+  });
+  return [...plan.unmet, ...waiting];
+}
