@@ -1,0 +1,107 @@
+import type { ClusterConfiguration, Health, Node, RolePhase } from "../../proto/generated/index.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { PluginDirectories } from "../storage/directories.ts";
+
+/** Names a service and carries its type. Services come and go with the plugins that provide them. */
+export interface ServiceRef<T> {
+  readonly name: string;
+  /** Never set: it only ties `T` to the reference. */
+  readonly type?: T;
+}
+
+export function defineService<T>(name: string): ServiceRef<T> {
+  return { name };
+}
+
+export type Needs = Readonly<Record<string, ServiceRef<unknown>>>;
+export type Resolved<N extends Needs> = { readonly [Key in keyof N]: N[Key] extends ServiceRef<infer T> ? T : never };
+
+/** What a node knows of itself: from the cluster, or from its disk while it cannot reach one. */
+export interface NodeFacts {
+  readonly id: string;
+  readonly hostname: string;
+  readonly labels: Readonly<Record<string, string>>;
+  /** The roles that it should be running, each with its data. */
+  readonly roles: ReadonlyMap<string, Uint8Array>;
+  /** True while it is founding a cluster, which has yet to give it any role. */
+  readonly founding: boolean;
+}
+
+export interface StartContext<Config> {
+  /** What `select` returned. */
+  readonly config: Config;
+  readonly directories: PluginDirectories;
+  /** Offers one of the services in `provides`, until `scope` stops. */
+  provide<T>(scope: Scope, service: ServiceRef<T>, value: T): void;
+}
+
+/**
+ * Work that runs on some nodes. Its hooks are called in this order: `select` at each change of the node or the
+ * configuration; `start` once it is selected and its needs are there; `drain` before a planned stop; `retire` after
+ * it has stopped because it is no longer selected.
+ */
+export interface Plugin<N extends Needs = Needs, Config = unknown> {
+  /** Lower-case letters, digits and "-". Its work runs and logs as `role.NAME`. */
+  readonly name: string;
+  /** Present if operators can give nodes a role of this name. */
+  readonly role?: RoleDefinition;
+  /** It runs only while all of these are provided, and restarts when one is replaced. */
+  readonly needs?: N;
+  readonly provides?: readonly ServiceRef<unknown>[];
+  /** Pure. Undefined means off. A value that is not deeply equal to the last one restarts the plugin. */
+  select(node: NodeFacts, cluster: ClusterConfiguration): Config | undefined;
+  /** Starts the plugin's work in `scope`. It may return: its children live on. If it throws it is started again. */
+  start(scope: Scope, context: StartContext<Config> & Resolved<N>): Promise<void> | void;
+  /** Hands work over while the plugin still runs. The stop goes on if it fails or takes over `drainDeadlineMs`. */
+  drain?(scope: Scope, context: Resolved<N>): Promise<void> | void;
+  /** 30 s by default. */
+  readonly drainDeadlineMs?: number;
+  /** Removes what the plugin left on the node. Repeated, across reboots too, until it has succeeded once. */
+  retire?(scope: Scope, context: { readonly directories: PluginDirectories }): Promise<void> | void;
+}
+
+export function definePlugin<Config, N extends Needs = Record<never, never>>(plugin: Plugin<N, Config>): Plugin {
+  return plugin as unknown as Plugin;
+}
+
+/** The cluster's side of a role. The hooks run on the leader, whichever node that is. */
+export interface RoleDefinition {
+  /** Roles that a node must also have. They are granted before this one and withdrawn after it. */
+  readonly requires?: readonly string[];
+  /** Judges a change before anything is recorded. Returns the reason for refusing it, if there is one. */
+  admit?(change: RoleChange): Promise<string | undefined> | string | undefined;
+  /** Takes a node in. The role is active when this returns. Repeated after a failure or a change of leader. */
+  grant?(scope: Scope, assignment: Assignment): Promise<void>;
+  /** Takes a node out. The node runs the role until this returns. Repeated like `grant`. */
+  revoke?(scope: Scope, assignment: Assignment): Promise<void>;
+}
+
+export interface RoleHolder {
+  readonly nodeId: string;
+  readonly phase: RolePhase;
+  readonly health: Health;
+}
+
+/** What every role hook is told. */
+export interface RoleContext {
+  readonly node: Node;
+  /** The nodes that have the role now. Those from which it is being withdrawn are not among them. */
+  holders(): RoleHolder[];
+  /** A service on the leader. Throws if it is not there. */
+  use<T>(service: ServiceRef<T>): T;
+}
+
+export interface RoleChange extends RoleContext {
+  /** Whether the role is being given or taken. */
+  readonly granted: boolean;
+  readonly signal: AbortSignal;
+}
+
+export interface Assignment extends RoleContext {
+  /** Has the node start the role with this data, which anyone may read. Undefined has it stop again. */
+  publish(data: Uint8Array | undefined): Promise<void>;
+  /** Tells operators what the hook is waiting for. */
+  waitFor(what: string): void;
+  /** Throws unless this node still leads. Call it just before an effect outside the cluster's own state. */
+  fence(): Promise<void>;
+}

@@ -1,0 +1,58 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Plugin } from "./contract.ts";
+import { neededServices, type Registry } from "./registry.ts";
+import type { Offer } from "./services.ts";
+
+/** What a plugin is doing. One that is off has no activity. */
+export type Activity =
+  | { readonly phase: "running"; readonly config: unknown; readonly offers: ReadonlyMap<string, Offer> }
+  | { readonly phase: "stopping" | "stuck" | "retiring" };
+
+export interface Situation {
+  /** What `select` gave for each plugin. A plugin without an entry is undecided, and is left as it is. */
+  readonly selected: ReadonlyMap<string, unknown>;
+  readonly activities: ReadonlyMap<string, Activity>;
+  readonly offers: ReadonlyMap<string, Offer>;
+  /** The plugins that have run here and have not been retired since. */
+  readonly unretired: ReadonlySet<string>;
+  readonly shuttingDown: boolean;
+}
+
+export type Step =
+  | { readonly action: "start"; readonly plugin: Plugin; readonly config: unknown }
+  | { readonly action: "stop"; readonly plugin: Plugin; readonly planned: boolean }
+  | { readonly action: "retire"; readonly plugin: Plugin };
+
+/** The steps that can be taken now. Providers come up first and go down last; what no change affects is left alone. */
+export function plan(registry: Registry, situation: Situation): Step[] {
+  const { selected, activities, offers, unretired, shuttingDown } = situation;
+  const dependentsOf = (plugin: Plugin): readonly string[] => registry.dependents.get(plugin.name) ?? [];
+
+  const lostANeed = (plugin: Plugin): boolean => {
+    const activity = activities.get(plugin.name);
+    return activity?.phase === "running" && [...activity.offers].some(([name, offer]) => offers.get(name) !== offer);
+  };
+  const providerIsLeaving = (plugin: Plugin): boolean =>
+    registry.plugins.some((provider) => dependentsOf(provider).includes(plugin.name) && isLeaving(provider));
+  const isLeaving = (plugin: Plugin): boolean => {
+    const activity = activities.get(plugin.name);
+    if (activity?.phase !== "running") return activity !== undefined;
+    const changed = selected.has(plugin.name) && !isDeepStrictEqual(selected.get(plugin.name), activity.config);
+    return shuttingDown || changed || lostANeed(plugin) || providerIsLeaving(plugin);
+  };
+  const holdsItsProviders = (name: string): boolean =>
+    ["running", "stopping"].includes(activities.get(name)?.phase ?? "");
+
+  return registry.plugins.flatMap((plugin): Step[] => {
+    const activity = activities.get(plugin.name);
+    if (activity) {
+      const due = activity.phase === "running" && isLeaving(plugin) && !dependentsOf(plugin).some(holdsItsProviders);
+      return due ? [{ action: "stop", plugin, planned: !lostANeed(plugin) }] : [];
+    }
+    if (shuttingDown || !selected.has(plugin.name)) return [];
+    const config = selected.get(plugin.name);
+    if (config === undefined) return unretired.has(plugin.name) ? [{ action: "retire", plugin }] : [];
+    const ready = neededServices(plugin).every((name) => offers.has(name)) && !providerIsLeaving(plugin);
+    return ready ? [{ action: "start", plugin, config }] : [];
+  });
+}

@@ -1,0 +1,181 @@
+import { messageOf } from "../../lib/errors.ts";
+import type { ClusterConfiguration } from "../../proto/generated/index.ts";
+import { abortable, withDeadline } from "../runtime/clock.ts";
+import type { Child, Runnable, Scope } from "../runtime/scope.ts";
+import { changes, until, Value, type Watchable } from "../runtime/value.ts";
+import type { PluginDirectories } from "../storage/directories.ts";
+import type { NodeFacts, Plugin, ServiceRef } from "./contract.ts";
+import { type Activity, plan, type Step } from "./plan.ts";
+import { neededServices, type Registry } from "./registry.ts";
+import type { Services } from "./services.ts";
+
+const DRAIN_DEADLINE_MS = 30_000;
+
+export interface Facts {
+  readonly node: NodeFacts;
+  readonly cluster: ClusterConfiguration;
+}
+
+/** What plugins keep on the node. */
+export interface PluginStorage {
+  /** Creates them if need be. */
+  directories(plugin: string): Promise<PluginDirectories>;
+  unretired(): ReadonlySet<string>;
+  /** Durable when it resolves. */
+  setUnretired(plugin: string, unretired: boolean): Promise<void>;
+}
+
+export interface PluginState {
+  readonly plugin: Plugin;
+  readonly state: "off" | "waiting" | Activity["phase"];
+  readonly waitingFor: string;
+}
+
+/** Makes every decision to start, stop or retire a plugin, one at a time. The steps themselves run side by side. */
+export class Reconciler {
+  readonly #registry: Registry;
+  readonly #services: Services;
+  readonly #storage: PluginStorage;
+  readonly #activities = new Value<ReadonlyMap<string, Activity>>(new Map());
+  readonly #running = new Map<string, { child: Child; drain(): Promise<void> }>();
+  readonly #shuttingDown = new Value(false);
+  readonly #states = new Value<readonly PluginState[]>([]);
+
+  constructor(registry: Registry, services: Services, storage: PluginStorage) {
+    this.#registry = registry;
+    this.#services = services;
+    this.#storage = storage;
+  }
+
+  get states(): Watchable<readonly PluginState[]> {
+    return this.#states;
+  }
+
+  /** Runs the plugins as children of `scope`. While the facts are undefined nothing starts, and nothing stops. */
+  async run(scope: Scope, facts: Watchable<Facts | undefined>): Promise<void> {
+    scope.defer(() => this.#activities.set(new Map()));
+    const offers = this.#services.offers;
+    for await (const _ of changes(scope.signal, facts, offers, this.#activities, this.#shuttingDown)) {
+      const selected = this.#select(scope, facts.get());
+      const steps = plan(this.#registry, {
+        selected,
+        activities: this.#activities.get(),
+        offers: offers.get(),
+        unretired: this.#storage.unretired(),
+        shuttingDown: this.#shuttingDown.get(),
+      });
+      for (const step of steps) this.#take(scope, step);
+      this.#states.set(this.#registry.plugins.map((plugin) => this.#stateOf(plugin, selected)));
+    }
+  }
+
+  /** Drains and stops every plugin, dependents first, and retires none. Stuck plugins are not waited for. */
+  async shutDown(signal: AbortSignal): Promise<void> {
+    this.#shuttingDown.set(true);
+    await until(signal, this.#activities, (activities) =>
+      [...activities.values()].every(({ phase }) => phase === "stuck" || phase === "retiring"),
+    );
+  }
+
+  #select(scope: Scope, facts: Facts | undefined): Map<string, unknown> {
+    const selected = new Map<string, unknown>();
+    const faults: string[] = [];
+    for (const plugin of this.#registry.plugins) {
+      try {
+        if (facts) selected.set(plugin.name, plugin.select(facts.node, facts.cluster));
+      } catch (error) {
+        faults.push(`${plugin.name} could not decide whether to run: ${messageOf(error)}`);
+      }
+    }
+    if (faults.length > 0) scope.problem(faults.join("; "));
+    else scope.healthy();
+    return selected;
+  }
+
+  #stateOf(plugin: Plugin, selected: ReadonlyMap<string, unknown>): PluginState {
+    const phase = this.#activities.get().get(plugin.name)?.phase;
+    if (phase || selected.get(plugin.name) === undefined) return { plugin, state: phase ?? "off", waitingFor: "" };
+    const missing = neededServices(plugin).filter((name) => !this.#services.offers.get().has(name));
+    return { plugin, state: "waiting", waitingFor: missing.join(", ") || "its providers to restart" };
+  }
+
+  #take(scope: Scope, step: Step): void {
+    scope.log.info(`${step.action} ${step.plugin.name}`);
+    if (step.action === "start") this.#start(scope, step.plugin, step.config);
+    else if (step.action === "stop") void this.#stop(scope, step.plugin, step.planned);
+    else void this.#retire(scope, step.plugin);
+  }
+
+  #start(parent: Scope, plugin: Plugin, config: unknown): void {
+    const needs = Object.entries(plugin.needs ?? {});
+    const resolved = Object.fromEntries(needs.map(([key, service]) => [key, this.#services.use(service)]));
+    const provide = <T>(scope: Scope, service: ServiceRef<T>, value: T): void => {
+      if (!plugin.provides?.some(({ name }) => name === service.name)) {
+        throw new Error(`"${service.name}" is not among the services that ${plugin.name} says it provides`);
+      }
+      this.#services.provide(scope.signal, service, value);
+    };
+    let current: Scope | undefined;
+    const child = parent.run(plugin.name, async (scope) => {
+      if (plugin.retire) await this.#storage.setUnretired(plugin.name, true);
+      const directories = await this.#storage.directories(plugin.name);
+      scope.signal.throwIfAborted();
+      current = scope;
+      await plugin.start(scope, { ...resolved, config, directories, provide });
+      scope.done();
+    });
+    const drain = async (): Promise<void> => {
+      const scope = current;
+      if (!plugin.drain || !scope || scope.signal.aborted) return;
+      await withDeadline(scope.signal, plugin.drainDeadlineMs ?? DRAIN_DEADLINE_MS, "it", (signal) =>
+        once(scope, "drain", signal, async (own) => plugin.drain?.(own, resolved)),
+      );
+    };
+    this.#running.set(plugin.name, { child, drain });
+    const offers = new Map([...this.#services.offers.get()].filter(([name]) => neededServices(plugin).includes(name)));
+    this.#enter(plugin, { phase: "running", config, offers });
+  }
+
+  async #stop(scope: Scope, plugin: Plugin, planned: boolean): Promise<void> {
+    const running = this.#running.get(plugin.name);
+    this.#running.delete(plugin.name);
+    this.#enter(plugin, { phase: "stopping" });
+    if (planned)
+      await running?.drain().catch((error) => scope.log.warn(`draining ${plugin.name}: ${messageOf(error)}`));
+    if (running && !(await running.child.stop())) this.#enter(plugin, { phase: "stuck" });
+    await running?.child.gone;
+    this.#enter(plugin, undefined);
+  }
+
+  /** Runs under the supervisor, which repeats it with backoff until it succeeds. */
+  async #retire(parent: Scope, plugin: Plugin): Promise<void> {
+    this.#enter(plugin, { phase: "retiring" });
+    const child = parent.run(plugin.name, async (scope) => {
+      await plugin.retire?.(scope, { directories: await this.#storage.directories(plugin.name) });
+      await this.#storage.setUnretired(plugin.name, false);
+      scope.done();
+      void child.stop();
+    });
+    await child.gone;
+    this.#enter(plugin, undefined);
+  }
+
+  #enter({ name }: Plugin, activity: Activity | undefined): void {
+    const activities = new Map(this.#activities.get());
+    if (activity) activities.set(name, activity);
+    else activities.delete(name);
+    this.#activities.set(activities);
+  }
+}
+
+/** Runs `work` a single time as a child, with its outcome going to the caller rather than to the supervisor. */
+async function once(parent: Scope, name: string, signal: AbortSignal, work: Runnable): Promise<void> {
+  let child: Child | undefined;
+  const outcome = new Promise<void>((resolve, reject) => {
+    child = parent.run(name, async (scope) => {
+      await (async () => work(scope))().then(resolve, reject);
+      scope.done();
+    });
+  });
+  await abortable(signal, outcome).finally(() => void child?.stop());
+}

@@ -1,0 +1,36 @@
+import type { NodeReport, PluginStatus } from "../../proto/generated/index.ts";
+import { isUnder } from "../runtime/log-tree.ts";
+import type { RunnableStatus } from "../runtime/scope.ts";
+import type { PluginState } from "./reconciler.ts";
+
+/** The runnable that the reconciler runs as, and so the first part of every plugin's name in the tree. */
+export const ROLE_SCOPE = "role";
+
+const isWell = ({ state, problem }: RunnableStatus): boolean => (state === "healthy" || state === "done") && !problem;
+
+/** A running plugin is healthy when every runnable below it is. */
+export function pluginStatuses(states: readonly PluginState[], tree: readonly RunnableStatus[]): PluginStatus[] {
+  return states.map(({ plugin: { name }, state, waitingFor }) => {
+    if (state !== "running") return { name, state: state === "stuck" ? "stopping" : state, waitingFor };
+    const unwell = tree.filter((runnable) => isUnder(runnable.name, `${ROLE_SCOPE}.${name}`) && !isWell(runnable));
+    return {
+      name,
+      state: unwell.length > 0 ? "starting" : "healthy",
+      waitingFor: unwell.map((r) => r.name).join(", "),
+    };
+  });
+}
+
+/** Which plugins are well, and all that is wrong or unfinished: faults first, since the console shows the first. */
+export function reportOf(plugins: readonly PluginStatus[], faults: readonly string[]): NodeReport {
+  const unsettled = plugins.filter(({ state }) => state !== "healthy" && state !== "off");
+  return {
+    healthyRoles: plugins.filter(({ state }) => state === "healthy").map(({ name }) => name),
+    problems: [
+      ...faults,
+      ...unsettled.map(
+        ({ name, state, waitingFor }) => `${name} is ${state === "waiting" ? `waiting for ${waitingFor}` : state}`,
+      ),
+    ],
+  };
+}
