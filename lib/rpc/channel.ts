@@ -97,7 +97,7 @@ export class Channel implements Caller {
     this.#calls.add(call as ClientDuplexStream<unknown, unknown>);
     signal?.addEventListener("abort", cancel, { once: true });
     if (method.requestStream) send(call, request as AsyncIterable<Init<Request>>, ended.signal).catch(cancel);
-    else call.end(request);
+    else call.end(request as Init<Request>);
     try {
       yield* receive(call);
       const { code, details } = await status;
@@ -147,7 +147,7 @@ async function send<Request>(
   call.end();
 }
 
-async function* receive<Response>(call: ClientDuplexStream<unknown, Response>): AsyncGenerator<Response> {
+async function* receive<Request, Response>(call: ClientDuplexStream<Request, Response>): AsyncGenerator<Response> {
   let ended = false;
   let wake = (): void => {};
   call.on("readable", () => wake());

@@ -1,0 +1,72 @@
+import type { Principal } from "../../lib/certificates.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import type { CallOptions } from "../../lib/rpc/channel.ts";
+import { FORWARDED_FOR, type Method, REQUEST_ID } from "../../lib/rpc/method.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+
+/** One call that has passed the permission check. */
+export interface Call {
+  readonly caller: Principal;
+  /**
+   * The node that says it passes this call on for `caller`. A service must believe that only of a current consensus
+   * member.
+   */
+  readonly forwardedBy: string | undefined;
+  readonly requestId: string;
+  /** Aborts when the caller goes away, the deadline passes or the service is withdrawn. */
+  readonly signal: AbortSignal;
+}
+
+type RequestOf<M> = M extends Method<infer Request, infer _> ? Request : never;
+type ResponseOf<M> = M extends Method<infer _, infer Response> ? Response : never;
+
+export type Handler<M> = (
+  request: M extends { requestStream: true } ? AsyncIterable<RequestOf<M>> : RequestOf<M>,
+  call: Call,
+) => M extends { responseStream: true }
+  ? AsyncIterable<Init<ResponseOf<M>>>
+  : Promise<Init<ResponseOf<M>>> | Init<ResponseOf<M>>;
+
+/** A handler for each method of a generated `...Rpc` table. */
+export type Handlers<Rpc> = { readonly [Name in keyof Rpc]: Handler<Rpc[Name]> };
+
+/** A handler of any method, for code that treats all methods alike. */
+export type AnyHandler = (request: never, call: Call) => unknown;
+
+/** Runs a handler of any kind as a stream of responses. */
+export async function* responsesOf(
+  method: Method,
+  handler: AnyHandler,
+  request: unknown,
+  call: Call,
+): AsyncGenerator<unknown> {
+  const result = handler(request as never, call);
+  if (method.responseStream) yield* result as AsyncIterable<unknown>;
+  else yield await result;
+}
+
+/** The options that pass a call on to another node in its caller's name. */
+export function forwarding({ caller, requestId, signal }: Call): CallOptions {
+  const principal = { ...caller, publicKey: caller.publicKey && Buffer.from(caller.publicKey).toString("hex") };
+  return { signal, metadata: { [FORWARDED_FOR]: Buffer.from(JSON.stringify(principal)), [REQUEST_ID]: requestId } };
+}
+
+export function parseForwarded(header: Buffer): Principal {
+  try {
+    const { kind, name, role, publicKey: hex } = JSON.parse(header.toString());
+    const publicKey = typeof hex === "string" ? Buffer.from(hex, "hex") : undefined;
+    if (kind === "stranger") return { kind, publicKey };
+    if (publicKey && typeof name === "string") {
+      if (kind === "node") return { kind, name, publicKey };
+      if (kind === "user" && typeof role === "string") return { kind, name, role, publicKey };
+    }
+  } catch {
+    // Refused below, like any other header that names nobody.
+  }
+  throw new RpcError(Code.INVALID_ARGUMENT, `${FORWARDED_FOR} names no caller`);
+}
+
+/** The answer to a forwarded call from a node that may not forward. A client can still try another endpoint. */
+export function notAForwarder(nodeId: string): RpcError {
+  return new RpcError(Code.UNAVAILABLE, `${nodeId} is not a control-plane node, so it cannot pass calls on`);
+}

@@ -1,0 +1,32 @@
+import type { Method } from "../../lib/rpc/method.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { AnyHandler, Handlers } from "./call.ts";
+
+export interface Route {
+  readonly handler: AnyHandler;
+  /** Where the handler's failures are logged. Its calls end when it stops. */
+  readonly scope: Scope;
+}
+
+/** Which handler serves each RPC at this moment. Plugins add theirs while they run. */
+export class Routes {
+  readonly #routes = new Map<string, Route>();
+
+  /** Serves methods of a generated `...Rpc` table until the scope stops. */
+  serve<Rpc extends Readonly<Record<string, Pick<Method, "path">>>>(
+    scope: Scope,
+    rpc: Rpc,
+    handlers: Handlers<Rpc>,
+  ): void {
+    scope.signal.throwIfAborted();
+    for (const [name, { path }] of Object.entries(rpc)) {
+      if (this.#routes.has(path)) throw new Error(`${path} is already served`);
+      this.#routes.set(path, { handler: handlers[name] as AnyHandler, scope });
+      scope.signal.addEventListener("abort", () => this.#routes.delete(path), { once: true });
+    }
+  }
+
+  find(path: string): Route | undefined {
+    return this.#routes.get(path);
+  }
+}

@@ -1,0 +1,82 @@
+import type { Init } from "../../lib/protobuf.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import { excerpt } from "../../lib/text.ts";
+import {
+  HealthRpc,
+  SERVICES,
+  ServerReflectionAlphaRpc,
+  type ServerReflectionRequest,
+  type ServerReflectionResponse,
+  ServerReflectionRpc,
+  HealthCheckResponseServingStatus as Serving,
+} from "../../proto/generated/index.ts";
+import { sleep } from "../runtime/clock.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { Routes } from "./routes.ts";
+
+const HEALTH_WATCH_EVERY_MS = 1000;
+
+interface ProtoFile {
+  readonly descriptor: string;
+  readonly imports: readonly string[];
+  readonly symbols: readonly string[];
+}
+
+/** Serves gRPC's health checking and server reflection. */
+export function serveStandardServices(scope: Scope, routes: Routes): void {
+  const statusOf = (service: string): Serving => {
+    if (service === "") return Serving.SERVING;
+    const rpc = Object.entries(SERVICES).find(([name]) => name === service)?.[1];
+    if (!rpc) return Serving.SERVICE_UNKNOWN;
+    return Object.values(rpc).every(({ path }) => routes.find(path)) ? Serving.SERVING : Serving.NOT_SERVING;
+  };
+  routes.serve(scope, HealthRpc, {
+    check({ service }) {
+      const status = statusOf(service);
+      if (status === Serving.SERVICE_UNKNOWN) throw new RpcError(Code.NOT_FOUND, `no service "${excerpt(service)}"`);
+      return { status };
+    },
+    list: () => ({
+      statuses: Object.fromEntries(Object.keys(SERVICES).map((name) => [name, { status: statusOf(name) }])),
+    }),
+    async *watch({ service }, { signal }) {
+      for (let last: Serving | undefined; ; await sleep(signal, HEALTH_WATCH_EVERY_MS)) {
+        const status = statusOf(service);
+        if (status !== last) yield { status };
+        last = status;
+      }
+    },
+  });
+  routes.serve(scope, ServerReflectionRpc, { serverReflectionInfo });
+  routes.serve(scope, ServerReflectionAlphaRpc, { serverReflectionInfo });
+}
+
+async function* serverReflectionInfo(
+  requests: AsyncIterable<ServerReflectionRequest>,
+): AsyncGenerator<Init<ServerReflectionResponse>> {
+  const { default: files } = await import("../../proto/generated/descriptors.json");
+  for await (const request of requests) {
+    yield { validHost: request.host, originalRequest: request, ...reflect(new Map(Object.entries(files)), request) };
+  }
+}
+
+function reflect(
+  files: ReadonlyMap<string, ProtoFile>,
+  request: ServerReflectionRequest,
+): Init<ServerReflectionResponse> {
+  if (request.listServices !== null) {
+    return { listServicesResponse: { service: Object.keys(SERVICES).map((name) => ({ name })) } };
+  }
+  if (request.allExtensionNumbersOfType !== null) {
+    return { allExtensionNumbersResponse: { baseTypeName: request.allExtensionNumbersOfType } };
+  }
+  const declares = ({ symbols }: ProtoFile): boolean =>
+    symbols.some((symbol) => `${request.fileContainingSymbol}.`.startsWith(`${symbol}.`));
+  const found = [...files].find(([name, file]) => name === request.fileByFilename || declares(file));
+  if (!found) return { errorResponse: { errorCode: Code.NOT_FOUND, errorMessage: "no such file or symbol" } };
+  // A set visits what is added while it is walked, so this gathers the imports of imports too.
+  const names = new Set([found[0]]);
+  for (const name of names) for (const imported of files.get(name)?.imports ?? []) names.add(imported);
+  const fileDescriptorProto = [...names].map((name) => Buffer.from(files.get(name)?.descriptor ?? "", "base64"));
+  return { fileDescriptorResponse: { fileDescriptorProto } };
+}
