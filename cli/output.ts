@@ -8,7 +8,9 @@ export interface OutputOptions {
 }
 
 export function outputOption(): Option {
-  return new Option("-o, --output <format>", "how to show the result").choices(["table", "json", "yaml"]).default("table");
+  return new Option("-o, --output <format>", "how to show the result")
+    .choices(["table", "json", "yaml"])
+    .default("table");
 }
 
 /** Adds a subcommand with its one-line summary and the example that its help ends with. */

@@ -17,7 +17,11 @@ export const REQUIREMENTS = [
   { debian: "mtools", programs: ["mcopy"], purposes: ["image", "write", "qemu"] },
   { debian: "fdisk", programs: ["sfdisk"], purposes: ["image", "write", "qemu"] },
   { debian: "qemu-utils", programs: ["qemu-img"], purposes: ["image", "qemu"] },
-  { debian: "util-linux", programs: ["flock", "lsblk", "nsenter", "setpriv", "unshare"], purposes: ["image", "write", ...FABRIC] },
+  {
+    debian: "util-linux",
+    programs: ["flock", "lsblk", "nsenter", "setpriv", "unshare"],
+    purposes: ["image", "write", ...FABRIC],
+  },
   { debian: "mount", programs: ["mount", "losetup"], purposes: ["write", "sandbox"] },
   { debian: "qemu-system-x86", programs: ["qemu-system-x86_64"], purposes: ["qemu"] },
   { debian: "ovmf", files: ["/usr/share/OVMF", "/usr/share/edk2"], purposes: ["qemu"] },

@@ -1,17 +1,24 @@
+import type { Stats } from "node:fs";
 import { open, readFile, stat } from "node:fs/promises";
 import { hasCode } from "../../lib/errors.ts";
+import { formatLimit } from "../../lib/user-file.ts";
 
 export function checkSize(size: number, limit: number): void {
-  if (size <= limit) return;
-  const stated = limit % 2 ** 20 === 0 ? `${limit / 2 ** 20} MiB` : `${limit} bytes`;
-  throw new Error(`it has ${size} bytes, over the limit of ${stated}`);
+  if (size > limit) throw new Error(`it has ${size} bytes, over the limit of ${formatLimit(limit)}`);
+}
+
+export async function statIfPresent(path: string): Promise<Stats | undefined> {
+  try {
+    return await stat(path);
+  } catch (error) {
+    if (hasCode(error, "ENOENT")) return undefined;
+    throw error;
+  }
 }
 
 /** A file's content, or undefined if it does not exist. What is too big, or not a plain file, is refused unread. */
 export async function readLimited(path: string, limit: number): Promise<Buffer | undefined> {
-  const found = await stat(path).catch((error: unknown) => {
-    if (!hasCode(error, "ENOENT")) throw error;
-  });
+  const found = await statIfPresent(path);
   if (!found) return undefined;
   if (!found.isFile()) throw new Error("it is not a plain file");
   checkSize(found.size, limit);

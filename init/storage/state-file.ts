@@ -4,8 +4,8 @@ import { basename, dirname, join } from "node:path";
 import { messageOf } from "../../lib/errors.ts";
 import { syncDirectory, writeAtomically } from "../../lib/files.ts";
 import type { Codec, Init } from "../../lib/protobuf.ts";
+import { Mutex } from "../runtime/mutex.ts";
 import { readLimited } from "./limited-read.ts";
-import { Turns } from "./turns.ts";
 
 const MAGIC = Buffer.from("CAIRNST\n");
 const HEADER_BYTES = MAGIC.length + 4;
@@ -28,7 +28,7 @@ export class StateFile<T> {
   readonly path: string;
   readonly #codec: Codec<T>;
   readonly #formatVersion: number;
-  readonly #turns = new Turns();
+  readonly #mutex = new Mutex();
 
   /** Raise `formatVersion` only for a change that older versions must not read: new fields survive them anyway. */
   constructor(path: string, codec: Codec<T>, formatVersion: number) {
@@ -39,7 +39,7 @@ export class StateFile<T> {
 
   /** The stored value, or undefined if there is no file. Anything else throws a `DamagedStateError`. */
   read(): Promise<T | undefined> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       try {
         const bytes = await readLimited(this.path, MAX_STATE_BYTES);
         return bytes && this.#codec.decode(this.#payloadOf(bytes));
@@ -58,14 +58,14 @@ export class StateFile<T> {
     if (body.length + CHECKSUM_BYTES > MAX_STATE_BYTES) {
       throw new Error(`cannot write ${this.path}: a state file holds at most ${MAX_STATE_BYTES} bytes`);
     }
-    await this.#turns.take(async () => {
+    await this.#mutex.run(async () => {
       await this.#removeUnfinishedWrites();
       await writeAtomically(this.path, Buffer.concat([body, checksum(body)]));
     });
   }
 
   remove(): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#mutex.run(async () => {
       await this.#removeUnfinishedWrites();
       await rm(this.path, { force: true });
       await syncDirectory(dirname(this.path));

@@ -1,0 +1,6 @@
+import { Command } from "commander";
+import { addImageCommands } from "./commands/image.ts";
+
+const program = new Command("cairnctl");
+addImageCommands(program);
+await program.parseAsync();

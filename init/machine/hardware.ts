@@ -1,0 +1,87 @@
+import { constants, openSync, readFileSync } from "node:fs";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
+import type { Scope } from "../runtime/scope.ts";
+import { Value } from "../runtime/value.ts";
+import { deviceManager, loadModules, readAttribute } from "./devices.ts";
+import type { Kernel } from "./kernel.ts";
+import { kernelLog } from "./kernel-log.ts";
+import type { ConsoleDevice, Machine } from "./machine.ts";
+import { COMMON_MOUNTS, kernelFileSystem, mountMissing, shareMounts, unmountAll } from "./mounts.ts";
+import { endProcesses, reaper } from "./orphans.ts";
+import { PSTORE, panicLog, sendLastWordsToKernelLog } from "./panic-log.ts";
+import { handlePowerSignals, powerButton } from "./power-button.ts";
+import { watchdog } from "./watchdog.ts";
+
+const CGROUPS = "/sys/fs/cgroup";
+
+/** /dev/console reaches only the last of the kernel's consoles, so each is opened by its own name. */
+function openConsoles(kernel: Kernel): ConsoleDevice[] {
+  const names = readAttribute("/sys/class/tty/console/active") || "console";
+  return names.split(" ").flatMap((name) => {
+    try {
+      const fd = openSync(`/dev/${name}`, constants.O_WRONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
+      return [{ fd, drain: () => kernel.drain(fd) }];
+    } catch {
+      // The command line names a serial port that this machine may not have.
+      return [];
+    }
+  });
+}
+
+/** Enables every controller, and gives init and what it starts a group of their own, apart from future workloads. */
+async function arrangeCgroups(scope: Scope): Promise<void> {
+  const controllers = (await readFile(`${CGROUPS}/cgroup.controllers`, "utf8")).trim();
+  await writeFile(`${CGROUPS}/cgroup.subtree_control`, controllers.replace(/\S+/g, "+$&"));
+  await mkdir(`${CGROUPS}/system`, { recursive: true });
+  await writeFile(`${CGROUPS}/system/cgroup.procs`, "1");
+  scope.done();
+}
+
+/**
+ * A real or virtual machine. Init leaves its `oom_score_adj` at 0 on purpose: the kernel never picks the machine's
+ * PID 1 when memory runs out, and a lower score would be inherited by every child.
+ */
+export function hardwareMachine(kernel: Kernel, version: string, bootDisk: string): Machine {
+  const devices = new Value(0);
+  const uptime = (): number => Number(process.hrtime.bigint()) / 1e9;
+  return {
+    kind: "hardware",
+    version,
+    bootId: readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim(),
+    bootDisk,
+    consoles: openConsoles(kernel),
+    devices,
+    uptime,
+    async prepare() {
+      sendLastWordsToKernelLog(kernel);
+      await mountMissing(kernel, [
+        ...COMMON_MOUNTS,
+        kernelFileSystem("cgroup2", CGROUPS, "nsdelegate,memory_recursiveprot"),
+        kernelFileSystem("pstore", PSTORE),
+      ]);
+      await shareMounts(kernel);
+    },
+    duties({ logs, ownsProcess, onPowerRequest }) {
+      handlePowerSignals(onPowerRequest);
+      kernel.reboot("signal-on-ctrl-alt-del");
+      const onPress = (): void => onPowerRequest("poweroff", "the power button was pressed");
+      return (scope) => {
+        scope.run("reaper", reaper(kernel, ownsProcess));
+        scope.run("devices", deviceManager(kernel, devices));
+        scope.run("cgroups", arrangeCgroups);
+        scope.run("watchdog", watchdog(kernel, devices));
+        scope.run("power-button", powerButton(kernel, devices, onPress));
+        scope.run("kernel-log", kernelLog(kernel, logs, uptime));
+        scope.run("panic-log", panicLog(logs));
+        scope.done();
+      };
+    },
+    setHostname: (name) => kernel.setHostname(name),
+    loadModules,
+    mount: (mount) => kernel.mount(mount),
+    unmount: (target) => kernel.unmount(target),
+    endProcesses: (signal, ms) => endProcesses(kernel, signal, ms),
+    releaseFileSystems: () => unmountAll(kernel),
+    halt: (action) => kernel.reboot(action),
+  };
+}

@@ -1,0 +1,51 @@
+import type { LogTree } from "../runtime/log-tree.ts";
+import type { Runnable, Scope } from "../runtime/scope.ts";
+import type { Watchable } from "../runtime/value.ts";
+import type { Mount } from "./kernel.ts";
+
+export type PowerAction = "reboot" | "poweroff";
+
+/** Where console text goes: a descriptor that never blocks. */
+export interface ConsoleDevice {
+  readonly fd: number;
+  /** Resolves when what was written has left the machine. */
+  drain(): Promise<void>;
+}
+
+export interface DutyOptions {
+  readonly logs: LogTree;
+  /** Whether a runnable is waiting for this process's exit. */
+  ownsProcess(pid: number): boolean;
+  onPowerRequest(action: PowerAction, reason: string): void;
+}
+
+/** What differs between a real machine and a sandbox. */
+export interface Machine {
+  readonly kind: "hardware" | "sandbox";
+  /** The version of the running image. */
+  readonly version: string;
+  /** A UUID that is new at each boot. */
+  readonly bootId: string;
+  /** The kernel's name for the disk that was booted, such as `vda`. A sandbox has none: it is given directories. */
+  readonly bootDisk: string | undefined;
+  readonly consoles: readonly ConsoleDevice[];
+  /** Changes when a device has come or gone. */
+  readonly devices: Watchable<number>;
+  /** Seconds since the kernel, or the sandbox, started. */
+  uptime(): number;
+  /** Mounts what every program expects. Called once, before anything is run. */
+  prepare(): Promise<void>;
+  /** PID 1's standing duties, each a child of the returned runnable. */
+  duties(options: DutyOptions): Runnable;
+  setHostname(name: string): void;
+  /** Loads kernel modules by name or alias. Those that do not exist, or find no device, are skipped. */
+  loadModules(scope: Scope, names: readonly string[]): Promise<void>;
+  mount(mount: Mount): Promise<void>;
+  unmount(target: string): Promise<void>;
+  /** Signals every other process. Resolves to whether all were gone within `ms`. */
+  endProcesses(signal: "SIGTERM" | "SIGKILL", ms: number): Promise<boolean>;
+  /** Syncs and unmounts. Resolves to what went wrong. */
+  releaseFileSystems(): Promise<string[]>;
+  /** Reboots or powers off at once. */
+  halt(action: PowerAction): void;
+}

@@ -1,0 +1,48 @@
+import { randomUUID } from "node:crypto";
+import { writeFile } from "node:fs/promises";
+import { Value } from "../runtime/value.ts";
+import type { Kernel } from "./kernel.ts";
+import type { Machine } from "./machine.ts";
+import { COMMON_MOUNTS, mountMissing, shareMounts } from "./mounts.ts";
+import { endProcesses, reaper } from "./orphans.ts";
+import { handlePowerSignals } from "./power-button.ts";
+
+const STDOUT = 1;
+const BOOT_ID_FILE = "/run/cairn/boot-id";
+
+/** Linux namespaces on a host. The kernel, with its devices, modules, log and cgroup controllers, is the host's. */
+export function sandboxMachine(kernel: Kernel, version: string): Machine {
+  const bootId = randomUUID();
+  kernel.setNonBlocking(STDOUT);
+  return {
+    kind: "sandbox",
+    version,
+    bootId,
+    bootDisk: undefined,
+    consoles: [{ fd: STDOUT, drain: async () => {} }],
+    devices: new Value(0),
+    uptime: () => process.uptime(),
+    async prepare() {
+      await mountMissing(kernel, COMMON_MOUNTS);
+      // Programs that notice a reboot by the kernel's boot ID must see this boot's, not the host's.
+      await writeFile(BOOT_ID_FILE, `${bootId}\n`, { mode: 0o444 });
+      await kernel.mount({ source: BOOT_ID_FILE, target: "/proc/sys/kernel/random/boot_id", flags: ["bind"] });
+      await shareMounts(kernel);
+    },
+    duties({ ownsProcess, onPowerRequest }) {
+      handlePowerSignals(onPowerRequest);
+      return (scope) => {
+        scope.run("reaper", reaper(kernel, ownsProcess));
+        scope.done();
+      };
+    },
+    setHostname: (name) => kernel.setHostname(name),
+    loadModules: async () => {},
+    mount: (mount) => kernel.mount(mount),
+    unmount: (target) => kernel.unmount(target),
+    endProcesses: (signal, ms) => endProcesses(kernel, signal, ms),
+    // The mounts end with the namespace, and the file systems behind them are the host's to sync.
+    releaseFileSystems: async () => [],
+    halt: (action) => kernel.reboot(action),
+  };
+}

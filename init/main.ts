@@ -1,0 +1,67 @@
+import { isDeepStrictEqual } from "node:util";
+import { describeProgress, knowsItsNetwork, settingsOf } from "./boot-progress.ts";
+import { bootPhases, showConsole } from "./console/console.ts";
+import { Terminal } from "./console/terminal.ts";
+import { FatalErrors } from "./fatal-errors.ts";
+import { detectMachine } from "./machine/detect.ts";
+import type { Machine } from "./machine/machine.ts";
+import { createNodeState, loadNodeState } from "./membership/node-state.ts";
+import { runNetwork } from "./network/network.ts";
+import { LogTree } from "./runtime/log-tree.ts";
+import { Supervisor } from "./runtime/supervisor.ts";
+import { derive, until, Value } from "./runtime/value.ts";
+import { Shutdown } from "./shutdown.ts";
+import { diskOf } from "./storage/disk.ts";
+import { Storage } from "./storage/storage.ts";
+
+async function main(machine: Machine): Promise<void> {
+  const logs = new LogTree();
+  const reached = bootPhases(logs, machine);
+  reached("init started");
+  const supervisor = new Supervisor({ logs });
+  const { root } = supervisor;
+  process.on("unhandledRejection", (error) => supervisor.stray(error));
+  process.on("uncaughtException", (error) => supervisor.stray(error));
+  const terminal = new Terminal(machine.consoles);
+  const disk = diskOf(machine);
+  const shutdown = new Shutdown({ machine, supervisor, terminal, logs });
+  const fatalErrors = new FatalErrors({ esp: disk.esp, logs, terminal, shutdown });
+
+  try {
+    await machine.prepare();
+    const ownsProcess = (pid: number): boolean => supervisor.ownsProcess(pid);
+    root.run("machine", machine.duties({ logs, ownsProcess, onPowerRequest: (...why) => shutdown.request(...why) }));
+    reached("machine ready");
+
+    const storage = new Storage(disk, { load: loadNodeState, create: createNodeState });
+    const { progress } = storage;
+    root.run("storage", (scope) => storage.run(scope));
+    root.run("fatal-errors", (scope) => fatalErrors.recall(scope));
+
+    const addresses = new Value<readonly string[]>([]);
+    const summary = derive(root.signal, [progress, addresses, supervisor.changed], () => ({
+      ...describeProgress(progress.get()),
+      version: machine.version,
+      addresses: addresses.get(),
+      roles: [],
+      problems: supervisor.problems(),
+    }));
+    root.run("console", showConsole(terminal, logs, summary));
+
+    await until(root.signal, progress, knowsItsNetwork);
+    const settings = derive(root.signal, [progress], () => settingsOf(progress.get()), isDeepStrictEqual);
+    const network = runNetwork(root, settings, { sandbox: machine.kind === "sandbox" });
+    network.status.subscribe(root.signal, (status) => {
+      addresses.set(status.addresses);
+      if (status.externalAddress) reached("network ready");
+    });
+
+    await until(root.signal, progress, ({ phase }) => phase === "ready");
+    machine.setHostname(settings.get().hostname);
+    reached("storage ready");
+  } catch (error) {
+    if (shutdown.requested.get() === undefined) await fatalErrors.fail(error);
+  }
+}
+
+void main(detectMachine());

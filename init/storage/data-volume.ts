@@ -1,0 +1,41 @@
+import { readdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { syncDirectory } from "../../lib/files.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { Esp } from "./esp.ts";
+
+/** "blank" is claimed only on proof. A volume that cannot be read is an error, never blank. */
+export type VolumeCondition = "blank" | "in-use" | "wipe-requested";
+
+/** What holds /data. Every step may be cut off by a power failure and done again. */
+export interface DataVolume {
+  /** Writes nothing. */
+  inspect(): Promise<VolumeCondition>;
+  /** Takes a blank volume into use. */
+  format(scope: Scope): Promise<void>;
+  /** Checks the file system if it was not unmounted cleanly, and mounts it. */
+  mount(scope: Scope): Promise<void>;
+  /** Makes `inspect` answer "wipe-requested" until `wipe` has finished. */
+  requestWipe(scope: Scope): Promise<void>;
+  wipe(scope: Scope): Promise<void>;
+}
+
+const WIPE_REQUEST = "cairn/wipe-requested";
+
+/** A sandbox's volume: a directory that its driver has already mounted. */
+export function dataDirectory(path: string, esp: Esp): DataVolume {
+  return {
+    async inspect() {
+      if (await esp.read(WIPE_REQUEST, 0)) return "wipe-requested";
+      return (await readdir(path)).length === 0 ? "blank" : "in-use";
+    },
+    format: async () => {},
+    mount: async () => {},
+    requestWipe: () => esp.write(WIPE_REQUEST, ""),
+    async wipe() {
+      for (const name of await readdir(path)) await rm(join(path, name), { recursive: true });
+      await syncDirectory(path);
+      await esp.remove(WIPE_REQUEST);
+    },
+  };
+}

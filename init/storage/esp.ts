@@ -1,0 +1,66 @@
+import { mkdir, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { syncDirectory, writeAtomically } from "../../lib/files.ts";
+import type { Machine } from "../machine/machine.ts";
+import { Mutex } from "../runtime/mutex.ts";
+import { readLimited, statIfPresent } from "./limited-read.ts";
+
+/** How to mount the ESP. A sandbox has none of this: its ESP is a directory that is always there. */
+export interface EspDevice {
+  readonly machine: Pick<Machine, "mount" | "unmount">;
+  readonly path: string;
+}
+
+/**
+ * Small files on the EFI system partition, by their paths from its top. FAT has no journal and the machine boots from
+ * it, so it is mounted only during a call, and writable only for a write.
+ */
+export class Esp {
+  readonly #directory: string;
+  readonly #device: EspDevice | undefined;
+  readonly #mutex = new Mutex();
+
+  constructor(directory: string, device?: EspDevice) {
+    this.#directory = directory;
+    this.#device = device;
+  }
+
+  /** Undefined if there is no such file. One over `limit` bytes is refused unread. */
+  read(name: string, limit: number): Promise<Buffer | undefined> {
+    return this.use("read", (top) => readLimited(join(top, name), limit));
+  }
+
+  write(name: string, content: Uint8Array | string): Promise<void> {
+    return this.use("write", async (top) => {
+      if (await mkdir(dirname(join(top, name)), { recursive: true })) await syncDirectory(top);
+      await writeAtomically(join(top, name), content);
+    });
+  }
+
+  /** Leaves the partition untouched if there is no such file. */
+  async remove(name: string): Promise<void> {
+    if (!(await this.use("read", (top) => statIfPresent(join(top, name))))) return;
+    await this.use("write", async (top) => {
+      await rm(join(top, name), { force: true });
+      await syncDirectory(dirname(join(top, name)));
+    });
+  }
+
+  /** Runs `work` with the partition mounted at `top`, after all earlier calls. It must not call this object. */
+  use<T>(access: "read" | "write", work: (top: string) => Promise<T>): Promise<T> {
+    return this.#mutex.run(async () => {
+      await this.#device?.machine.mount({
+        source: this.#device.path,
+        target: this.#directory,
+        type: "vfat",
+        flags: ["nosuid", "nodev", "noexec", access === "read" ? "ro" : "noatime"],
+        options: "umask=0077",
+      });
+      try {
+        return await work(this.#directory);
+      } finally {
+        await this.#device?.machine.unmount(this.#directory);
+      }
+    });
+  }
+}
