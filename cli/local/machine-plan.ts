@@ -32,7 +32,8 @@ export function planMachine(cluster: ClusterRecord, { address, extraNics = 0, ..
   }
   const hardware: Hardware = {
     memoryMiB: 2048,
-    cpus: 2,
+    // Emulated processors share one thread, so a second would only take turns with the first.
+    cpus: cluster.accelerator === "kvm" ? 2 : 1,
     diskMiB: 20 * 1024,
     diskBus: "virtio",
     extraDisks: [],

@@ -19,7 +19,8 @@ export function bareMachine(accelerator: Accelerator, code: string, variables: s
   return [
     ["-nodefaults", "-no-user-config", "-display", "none"],
     ["-machine", "q35,smm=off,sata=off,usb=off,vmport=off"],
-    ["-accel", accelerator, "-cpu", accelerator === "kvm" ? "host" : "max"],
+    // Before 8.1, QEMU's emulator threads can run stale code while the kernel patches itself, and the guest panics.
+    accelerator === "kvm" ? ["-accel", "kvm", "-cpu", "host"] : ["-accel", "tcg,thread=single", "-cpu", "max"],
     ["-drive", `if=pflash,format=raw,readonly=on,file=${code}`],
     ["-drive", `if=pflash,format=raw,file=${variables}`],
     ["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
