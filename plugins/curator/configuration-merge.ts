@@ -1,0 +1,124 @@
+import protobuf from "protobufjs";
+import { configurationFaults } from "../../lib/configuration.ts";
+import { nearest, snakeCase } from "../../lib/parameters/faults.ts";
+import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { excerpt, printable } from "../../lib/text.ts";
+import { ClusterConfiguration, type ConfigureClusterRequest } from "../../proto/generated/index.ts";
+
+/** The fields that ConfigureCluster may change. Their values are checked in lib/configuration.ts. */
+const MUTABLE_PATHS: readonly string[] = ["kubernetes_config.node_labels_to_synchronize"];
+
+export const MAX_MASK_PATHS = 64;
+
+type Message = Record<string, unknown>;
+
+/** Where a path leads: down through the `parents` to a `field`. */
+interface Place {
+  readonly path: string;
+  readonly parents: readonly protobuf.Field[];
+  readonly field: protobuf.Field;
+}
+
+function placesIn(type: protobuf.Type, parents: readonly protobuf.Field[] = []): Place[] {
+  return type.fieldsArray.flatMap((field) => {
+    const chain = [...parents, field];
+    const inner = field.resolve().resolvedType;
+    const below = inner instanceof protobuf.Type && !field.repeated && !field.map ? placesIn(inner, chain) : [];
+    return [{ path: pathOf(chain), parents, field }, ...below];
+  });
+}
+
+function pathOf(fields: readonly protobuf.Field[]): string {
+  return fields.map(({ name }) => snakeCase(name)).join(".");
+}
+
+function pathFault(path: string, known: readonly string[]): string | undefined {
+  if (MUTABLE_PATHS.includes(path)) return undefined;
+  const subject = `update_mask: "${printable(excerpt(path))}"`;
+  if (!known.includes(path)) {
+    const guess = nearest(path, known);
+    const hint = guess?.likely ? `did you mean ${guess.name}?` : `these can be changed: ${MUTABLE_PATHS.join(", ")}`;
+    return `${subject} is not a field of the configuration; ${hint}`;
+  }
+  const inside = MUTABLE_PATHS.filter((mutable) => mutable.startsWith(`${path}.`));
+  if (inside.length > 0) return `${subject} cannot be replaced whole; name its fields: ${inside.join(", ")}`;
+  return `${subject} is fixed at bootstrap and cannot be changed`;
+}
+
+/** The mask's places, each once and in the schema's order. */
+function maskedPlaces(paths: readonly string[]): Place[] {
+  if (paths.length > MAX_MASK_PATHS) {
+    refuseFaults([`update_mask: there are ${paths.length} paths; the limit is ${MAX_MASK_PATHS}`]);
+  }
+  const places = placesIn(ClusterConfiguration.type);
+  const known = places.map(({ path }) => path);
+  refuseFaults([...new Set(paths)].flatMap((path) => pathFault(path, known) ?? []));
+  return places.filter(({ path }) => paths.includes(path));
+}
+
+/** The message that holds the place's field, if it is set. */
+function holderIn(configuration: object, { parents }: Place): Message | undefined {
+  let holder = configuration as Message | undefined;
+  for (const { name } of parents) holder = (holder?.[name] ?? undefined) as Message | undefined;
+  return holder;
+}
+
+function unsetParents(name: string, configuration: ClusterConfiguration, places: readonly Place[]): string[] {
+  return places
+    .filter((place) => !holderIn(configuration, place))
+    .map(({ path, parents }) => `${name}.${pathOf(parents)} must be set, because update_mask names ${path}`);
+}
+
+/** One field's value in a form that compares: encoded alone, with the entries of a map sorted. */
+function encodedAt(configuration: ClusterConfiguration, place: Place): Buffer {
+  const { name, map, parent } = place.field;
+  const value = holderIn(configuration, place)?.[name];
+  const entries = map ? Object.entries(value ?? {}).sort(([a], [b]) => (a < b ? -1 : 1)) : undefined;
+  const alone = { [name]: entries ? Object.fromEntries(entries) : value };
+  return Buffer.from((parent as protobuf.Type).encode(alone).finish());
+}
+
+function differ(a: ClusterConfiguration, b: ClusterConfiguration, place: Place): boolean {
+  return !encodedAt(a, place).equals(encodedAt(b, place));
+}
+
+function copyField(from: ClusterConfiguration, to: object, place: Place): void {
+  let holder = to as Message;
+  for (const { name } of place.parents) holder = (holder[name] ??= {}) as Message;
+  holder[place.field.name] = holderIn(from, place)?.[place.field.name];
+}
+
+/**
+ * The three-way merge of ConfigureCluster: all of the masked fields are applied, or the request is refused.
+ * `changedPaths` are those whose value is now different. The arguments are left as they were.
+ */
+export function mergeConfiguration(
+  stored: ClusterConfiguration,
+  { baseConfig, newConfig, updateMask }: ConfigureClusterRequest,
+): { configuration: ClusterConfiguration; changedPaths: string[] } {
+  if (!newConfig) throw new RpcError(Code.INVALID_ARGUMENT, "new_config is required");
+  if (!updateMask) throw new RpcError(Code.INVALID_ARGUMENT, "update_mask is required: name the fields to change");
+  const places = maskedPlaces(updateMask.paths);
+  refuseFaults([
+    ...unsetParents("new_config", newConfig, places),
+    ...(baseConfig ? unsetParents("base_config", baseConfig, places) : []),
+  ]);
+
+  const changed = places.filter((place) => differ(stored, newConfig, place));
+  const draft = ClusterConfiguration.create(stored);
+  for (const place of changed) copyField(newConfig, draft, place);
+  const configuration = ClusterConfiguration.create(draft);
+  // A newer version may have stored values that this one thinks wrong. They must not block changes to other fields.
+  const inherited = configurationFaults(stored);
+  refuseFaults(configurationFaults(configuration).filter((fault) => !inherited.includes(fault)));
+
+  const stale = places.filter((place) => baseConfig && differ(stored, baseConfig, place));
+  if (stale.length > 0) {
+    const paths = stale.map(({ path }) => path).join(", ");
+    throw new RpcError(
+      Code.FAILED_PRECONDITION,
+      `${paths} changed since base_config was read; read it again and retry`,
+    );
+  }
+  return { configuration, changedPaths: changed.map(({ path }) => path) };
+}
