@@ -10,49 +10,22 @@ const project = dirname(fileURLToPath(import.meta.url));
 const require = createRequire(import.meta.url);
 const DAY_MS = 24 * 60 * 60 * 1000;
 
-/** The libraries that read .proto files at run time, and how each asks for them to be parsed. */
-const RUN_TIME_PROTOS = {
-  etcd3: { keepCase: true, files: ["proto/rpc.proto"] },
-  "grpc-health-check": { keepCase: true, files: ["proto/health/v1/health.proto"] },
-  "@grpc/reflection": {
-    keepCase: false,
-    files: ["v1", "v1alpha"].map((version) => `build/proto/grpc/reflection/${version}/reflection.proto`),
-  },
-};
-
-function inlinedLoader(library) {
-  const { keepCase, files } = RUN_TIME_PROTOS[library];
-  const schemas = files.map((file) => {
-    const root = new (require("protobufjs").Root)().loadSync(join(project, "node_modules", library, file), {
-      keepCase,
-    });
-    return [file.replace(/.*proto\//, ""), JSON.stringify(root.toJSON())];
-  });
-  return `
-    const loader = require("@grpc/proto-loader");
-    const schemas = ${JSON.stringify(schemas)};
-    module.exports = {
-      ...loader,
-      loadSync(path, options) {
-        const schema = schemas.find(([file]) => path.endsWith(file));
-        if (!schema) throw new Error(path + " is not in the bundle: add it to esbuild.config.mjs");
-        return loader.fromJSON(JSON.parse(schema[1]), options);
-      },
-    };`;
-}
-
-/** Hands those libraries a proto loader that has their schemas built in, so that a bundle needs no file beside it. */
-export const inlineProtos = {
-  name: "inline-protos",
+/** etcd3 reads its schema from a .proto file at run time. This gives it a loader with the schema built in. */
+const inlineEtcdSchema = {
+  name: "inline-etcd-schema",
   setup(bundler) {
-    bundler.onResolve({ filter: /^@grpc\/proto-loader$/ }, ({ importer }) => {
-      const library = Object.keys(RUN_TIME_PROTOS).find((name) => importer.includes(`/node_modules/${name}/`));
-      return library && { path: library, namespace: "inline-protos" };
+    bundler.onResolve({ filter: /^@grpc\/proto-loader$/ }, ({ importer }) =>
+      importer.includes("/node_modules/etcd3/") ? { path: "loader", namespace: "etcd-schema" } : undefined,
+    );
+    bundler.onLoad({ filter: /./, namespace: "etcd-schema" }, () => {
+      const { Root } = require("protobufjs");
+      const schema = new Root().loadSync(require.resolve("etcd3/proto/rpc.proto"), { keepCase: true });
+      const contents = `
+        const loader = require("@grpc/proto-loader");
+        const schema = ${JSON.stringify(JSON.stringify(schema.toJSON()))};
+        module.exports = { ...loader, loadSync: (_path, options) => loader.fromJSON(JSON.parse(schema), options) };`;
+      return { contents, resolveDir: project };
     });
-    bundler.onLoad({ filter: /./, namespace: "inline-protos" }, ({ path }) => ({
-      contents: inlinedLoader(path),
-      resolveDir: project,
-    }));
   },
 };
 
@@ -62,7 +35,7 @@ const shared = {
   platform: "node",
   write: false,
   logLevel: "silent",
-  plugins: [inlineProtos],
+  plugins: [inlineEtcdSchema],
   // An alias is resolved from the project, so every library gets the one top-level copy.
   alias: { protobufjs: "protobufjs" },
   // Names stay, for readable stack traces.

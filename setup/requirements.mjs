@@ -22,7 +22,7 @@ export const REQUIREMENTS = [
     programs: ["flock", "lsblk", "nsenter", "setpriv", "unshare"],
     purposes: ["image", "write", ...FABRIC],
   },
-  { debian: "mount", programs: ["mount", "losetup"], purposes: ["write", "sandbox"] },
+  { debian: "mount", programs: ["mount", "umount", "losetup"], purposes: ["write", "sandbox"] },
   { debian: "qemu-system-x86", programs: ["qemu-system-x86_64"], purposes: ["qemu"] },
   { debian: "ovmf", files: ["/usr/share/OVMF", "/usr/share/edk2"], purposes: ["qemu"] },
   { debian: "swtpm", programs: ["swtpm"], purposes: ["qemu"] },

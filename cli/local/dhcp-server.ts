@@ -21,6 +21,11 @@ export function checkDhcpSettings({ leaseSeconds, renewSeconds }: DhcpSettings):
   }
 }
 
+/** The refusal of a renewal is broadcast, and dhcpcd hears broadcasts only once it rebinds (T2). So that follows soon. */
+function timerOptions({ renewSeconds }: DhcpSettings): string {
+  return renewSeconds ? `option:T1,${renewSeconds}\noption:T2,${renewSeconds + 3}\n` : "";
+}
+
 function dnsmasq(offline: boolean): Argv {
   return [
     "dnsmasq",
@@ -56,7 +61,7 @@ export class DhcpServer {
     if (!dhcp.enabled) return this.service?.kill();
     const hosts = machines.flatMap(({ nics }) => nics.map((nic) => `${nic.mac},${nic.address},${dhcp.leaseSeconds}\n`));
     await writeFile(join(this.directory, "dhcp-hosts"), hosts.join(""));
-    await writeFile(join(this.directory, "dhcp-options"), dhcp.renewSeconds ? `option:T1,${dhcp.renewSeconds}\n` : "");
+    await writeFile(join(this.directory, "dhcp-options"), timerOptions(dhcp));
     const loaded = once(this.events, "loaded");
     this.service?.child.kill("SIGHUP");
     this.service ??= this.start(offline);

@@ -13,13 +13,7 @@ const PLACES: readonly Firmware[] = [
   { code: "/usr/share/edk2/x64/OVMF_CODE.4m.fd", variables: "/usr/share/edk2/x64/OVMF_VARS.4m.fd" },
 ];
 
-export async function findFirmware(): Promise<Firmware | undefined> {
-  for (const place of PLACES) if ((await canAccess(place.code)) && (await canAccess(place.variables))) return place;
-  return undefined;
-}
-
 export async function requireFirmware(): Promise<Firmware> {
-  const firmware = await findFirmware();
-  if (!firmware) throw new Error('The UEFI firmware for QEMU (OVMF) is not installed; "npm run setup" installs it.');
-  return firmware;
+  for (const place of PLACES) if ((await canAccess(place.code)) && (await canAccess(place.variables))) return place;
+  throw new Error('The UEFI firmware for QEMU (OVMF) is not installed; "npm run setup" installs it.');
 }

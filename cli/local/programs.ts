@@ -1,7 +1,6 @@
 import { type ChildProcess, type IOType, spawn } from "node:child_process";
 import { once } from "node:events";
 import { access, constants } from "node:fs/promises";
-import { join } from "node:path";
 import { type RunOptions, run as runProgram } from "../../image/programs.ts";
 
 /** A program and its arguments. No shell ever sees it. */
@@ -26,11 +25,6 @@ export const canAccess = (path: string, mode: number = constants.R_OK): Promise<
     () => true,
     () => false,
   );
-
-export async function isInstalled(program: string): Promise<boolean> {
-  const places = programEnvironment().PATH.split(":");
-  return (await Promise.all(places.map((place) => canAccess(join(place, program), constants.X_OK)))).includes(true);
-}
 
 export interface Ending {
   code: number | null;

@@ -83,7 +83,7 @@ export async function writeParameters(
   } else if (source === "volume") {
     await rm(join(directory, FILES.parametersVolume), { force: true });
     if (!bytes) return;
-    await run(["mkfs.vfat", "-C", "-n", "CAIRNPARAMS", FILES.parametersVolume, "16384"], { cwd: directory });
+    await run(["mkfs.fat", "-C", "-n", "CAIRNPARAMS", FILES.parametersVolume, "16384"], { cwd: directory });
     await putOnFat(directory, FILES.parametersVolume, true);
   }
 }
