@@ -1,4 +1,5 @@
 import { createPrivateKey, createPublicKey, type KeyObject, randomBytes } from "node:crypto";
+import { Point } from "@noble/ed25519";
 
 export const KEY_BYTES = 32;
 
@@ -37,8 +38,7 @@ export function privateKeyPem(keys: KeyPair): string {
 }
 
 /** Whether the bytes are a key that only one holder can sign for. OpenSSL takes any 32 bytes. */
-export async function isSoundPublicKey(publicKey: Uint8Array): Promise<boolean> {
-  const { Point } = await import("@noble/ed25519");
+export function isSoundPublicKey(publicKey: Uint8Array): boolean {
   try {
     return !Point.fromBytes(publicKey).isSmallOrder();
   } catch {

@@ -10,7 +10,8 @@ import type { Terminal } from "./terminal.ts";
 import { Throttle } from "./throttle.ts";
 
 const BOOT_LOG_NAME = "boot";
-const SUMMARY_PAUSE_MS = 1000;
+/** A summary is held back this long, so that states that pass in a moment do not fill the screen. */
+const SUMMARY_PAUSE_MS = 500;
 /** After this many other lines the summary is about to leave a 25-line screen, and is printed again. */
 const LINES_BETWEEN_SUMMARIES = 16;
 
@@ -56,12 +57,12 @@ export function showConsole(terminal: Terminal, logs: LogTree, summary: Watchabl
     const showSummaries = async (): Promise<void> => {
       let shown = "";
       for await (const _ of changes(scope.signal, summary, linesSinceSummary)) {
+        await sleep(scope.signal, SUMMARY_PAUSE_MS);
         const lines = formatSummary(summary.get());
         if (lines.join("\n") === shown && linesSinceSummary.get() < LINES_BETWEEN_SUMMARIES) continue;
         shown = lines.join("\n");
         terminal.print(lines);
         linesSinceSummary.set(0);
-        await sleep(scope.signal, SUMMARY_PAUSE_MS);
       }
     };
     scope.healthy();

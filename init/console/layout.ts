@@ -5,6 +5,7 @@ import type { LogEntry } from "../runtime/log-tree.ts";
 export const COLUMNS = 79;
 const LABEL_COLUMNS = 13;
 const MAX_MESSAGE = 700;
+const MAX_PARAGRAPHS = 8;
 const MAX_PROBLEMS = 3;
 
 /** What someone at the machine needs to know. */
@@ -24,7 +25,9 @@ export interface Summary {
 export function wrap(prefix: string, text: string): string[] {
   const width = COLUMNS - prefix.length;
   const lines: string[] = [];
-  for (const paragraph of excerpt(text, MAX_MESSAGE).trim().split(/\r?\n/).slice(0, 8)) {
+  const paragraphs = excerpt(text, MAX_MESSAGE).trim().split(/\r?\n/);
+  if (paragraphs.length > MAX_PARAGRAPHS) paragraphs.splice(MAX_PARAGRAPHS - 1, paragraphs.length, "...");
+  for (const paragraph of paragraphs) {
     let rest = printable(paragraph).trim();
     while (rest.length > width) {
       const space = rest.lastIndexOf(" ", width);

@@ -3,6 +3,7 @@ import type { BootstrapParameters, NodeParameters, RegisterParameters } from "..
 import { configurationFaults } from "../configuration.ts";
 import { isDnsName, parseEndpoint } from "../endpoint.ts";
 import { messageOf } from "../errors.ts";
+import { isSoundPublicKey } from "../identity.ts";
 import { labelFaults, labelKeyFault, labelValueFault, MAX_LABELS } from "../labels.ts";
 import { excerpt } from "../text.ts";
 import type { Fault } from "./faults.ts";
@@ -30,8 +31,12 @@ function labelsFaults(labels: Readonly<Record<string, string>>): Fault[] {
   );
 }
 
-function ownerKeyCause({ length }: Uint8Array): string | undefined {
-  if (length === 32) return undefined;
+function ownerKeyCause(key: Uint8Array): string | undefined {
+  const { length } = key;
+  if (length === 32) {
+    // A cluster founded on such a key could be claimed by nobody, or by anybody.
+    return isSoundPublicKey(key) ? undefined : "it is not an Ed25519 public key; is it mistyped, or a placeholder?";
+  }
   const found = length === 0 ? "missing" : `it has ${length} bytes${length < 32 ? " and may be cut short" : ""}`;
   return `${found}; give an Ed25519 public key of 32 bytes in base64, as "cairnctl params bootstrap" does`;
 }

@@ -1,0 +1,89 @@
+import { X509Certificate } from "node:crypto";
+import {
+  BondMode,
+  type BootstrapParameters,
+  ClusterConfiguration,
+  type Interface,
+  type Network,
+  type NodeParameters,
+  type RegisterParameters,
+  type Time,
+} from "../../proto/generated/index.ts";
+import { fingerprint } from "../certificates.ts";
+import { withDefaults } from "../configuration.ts";
+import { formatEndpoint, parseEndpoint } from "../endpoint.ts";
+import { renderDocument } from "./render.ts";
+
+export type Row = readonly [label: string, text: string];
+
+/** One row for each text, of which only the first has the label. */
+function rows(label: string, texts: readonly string[]): Row[] {
+  return texts.map((text, index) => [index === 0 ? label : "", text]);
+}
+
+function bootstrapRows({ ownerPublicKey, claimSecret, configuration }: BootstrapParameters): Row[] {
+  const noSecret = "none: at the claim, compare the CA's fingerprint with the console's";
+  const settings = renderDocument(ClusterConfiguration, withDefaults(configuration ?? null));
+  return [
+    ["Mode", "bootstrap: found a new cluster"],
+    ["Owner key", Buffer.from(ownerPublicKey).toString("base64")],
+    ["Claim secret", claimSecret.length > 0 ? "given (hidden)" : noSecret],
+    ...rows("Configuration", settings.trimEnd().split("\n")),
+  ];
+}
+
+function registerRows({ endpoints, caCertificate }: RegisterParameters): Row[] {
+  return [
+    ["Mode", "register: ask to be let into a cluster"],
+    ["Endpoints", endpoints.map((text) => formatEndpoint(parseEndpoint(text))).join(", ")],
+    ["Ticket", "given (hidden)"],
+    ["CA fingerprint", fingerprint(new X509Certificate(caCertificate).raw)],
+  ];
+}
+
+function interfaceLines({ name, mac, dhcp, addresses, routes, mtu, vlan, bond }: Interface): string[] {
+  const mode = BondMode[bond?.mode || BondMode.BOND_MODE_ACTIVE_BACKUP].replace("BOND_MODE_", "").toLowerCase();
+  const facts = [
+    vlan ? `VLAN ${vlan.id} on ${vlan.link}` : [],
+    bond ? `${mode} bond of ${bond.members.join(" and ")}` : [],
+    dhcp ? "DHCP" : [],
+    dhcp || addresses.length > 0 ? addresses : "no address",
+    mtu ? `MTU ${mtu}` : [],
+  ].flat();
+  return [
+    `${mac || name}: ${facts.join(", ")}`,
+    ...routes.map(
+      ({ to, via, metric }) =>
+        `  route to ${to} ${via ? `via ${via}` : "on the link"}${metric ? `, metric ${metric}` : ""}`,
+    ),
+  ];
+}
+
+function networkRows(network: Network | null | undefined): Row[] {
+  const interfaces = network?.interfaces ?? [];
+  const leased = interfaces.length === 0 || interfaces.some(({ dhcp }) => dhcp);
+  const orLeased = (given: readonly string[] = []): string => given.join(", ") || (leased ? "from DHCP" : "none");
+  return [
+    ...rows("Network", interfaces.length > 0 ? interfaces.flatMap(interfaceLines) : ["DHCP on every Ethernet link"]),
+    ["DNS servers", orLeased(network?.dns?.servers)],
+    ["DNS search", orLeased(network?.dns?.search)],
+  ];
+}
+
+function timeText(time: Time | null | undefined): string {
+  if (!time) return "from DHCP, or else a public pool";
+  return time.servers.join(", ") || "none: the clock is left alone";
+}
+
+/** What a blank node will do with valid parameters, defaults included and secrets left out. */
+export function explainParameters({ hostname, labels, bootstrap, register, network, time }: NodeParameters): Row[] {
+  const pairs = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
+  return [
+    ...(bootstrap ? bootstrapRows(bootstrap) : []),
+    ...(register ? registerRows(register) : []),
+    ["Hostname", hostname || "the node's ID"],
+    ...rows("Labels", pairs.length > 0 ? pairs.sort() : ["none"]),
+    ...networkRows(network),
+    ["Time servers", timeText(time)],
+  ];
+}
