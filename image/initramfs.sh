@@ -45,7 +45,8 @@ at_boot_address() {
     case $part in ????:??:??.?) nodes="${nodes}010106000${part##*.}${part:8:2}" ;; esac
   done
   cd /
-  case $boot_entry in *"0a03"????????"$nodes"0[34]* | *"0a03"????????"$nodes"7f*) [ -n "$nodes" ] ;; *) false ;; esac
+  # The entry's path is a root bridge (PNP0A03 or PNP0A08, then its number), the PCI nodes, then a node of another kind.
+  case ${boot_entry#*d0410[38]0a????????} in "$nodes"0[34]* | "$nodes"7f*) [ -n "$nodes" ] ;; *) false ;; esac
 }
 
 # Sets $copies to the disks that have our ESP, and $addressed to those of them at the boot address.

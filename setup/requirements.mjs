@@ -30,6 +30,8 @@ export const REQUIREMENTS = [
   { debian: "nftables", programs: ["nft"], purposes: FABRIC },
   { debian: "iproute2", programs: ["ip"], purposes: FABRIC },
   { debian: "slirp4netns", programs: ["slirp4netns"], purposes: FABRIC },
+  { debian: "bsdutils", programs: ["script"], purposes: ["test"] },
+  { debian: "e2fsprogs", programs: ["mkfs.ext4"], purposes: ["test"] },
   {
     programs: ["micromamba"],
     purposes: ["image", "test"],

@@ -52,8 +52,11 @@ async function write(name: string, flags: WriteFlags): Promise<void> {
   const { inspectTarget } = await import("../../image/target.ts");
   const { checkImage, writeImage } = await import("../../image/write.ts");
   const { bytes } = await readParametersFile(flags.params);
-  requireHost("write");
-  if (flags.image !== undefined) await checkImage(flags.image);
+  if (flags.image === undefined) requireHost("write", "image");
+  else {
+    requireHost("write");
+    await checkImage(flags.image);
+  }
   const target = await inspectTarget(name);
   for (const input of [flags.image, flags.params]) {
     if (input && (await realpath(input).catch(() => input)) === target.path) {

@@ -19,6 +19,8 @@ export interface ClusterOptions {
   offline?: boolean;
   /** For qemu: a raw or qcow2 disk image. The cluster keeps a copy. */
   image?: string;
+  /** For qemu: false leaves out the TPM. Under emulation, measuring the boot into it takes a quarter of the time. */
+  tpm?: boolean;
   /** For sandbox. The cluster keeps a copy. */
   root?: Root;
   signal?: AbortSignal;
@@ -40,6 +42,7 @@ export async function createCluster({
   driver,
   offline = false,
   image,
+  tpm = true,
   root,
   signal,
 }: ClusterOptions): Promise<void> {
@@ -64,6 +67,7 @@ export async function createCluster({
       driver,
       accelerator: driver === "qemu" ? await chooseAccelerator(signal) : "tcg",
       offline,
+      tpm,
       dhcp: { enabled: true, leaseSeconds: 3600 },
       machines: [],
     });

@@ -38,7 +38,7 @@ export function planMachine(cluster: ClusterRecord, { address, extraNics = 0, ..
     diskBus: "virtio",
     extraDisks: [],
     nicModel: "virtio-net-pci",
-    tpm: true,
+    tpm: cluster.tpm,
     ...wished,
   };
   checkRange("memory in MiB", hardware.memoryMiB, 256, 1 << 20);

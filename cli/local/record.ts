@@ -66,6 +66,8 @@ export interface ClusterRecord {
   driver: DriverName;
   accelerator: Accelerator;
   offline: boolean;
+  /** Whether a new machine has a TPM, unless its own wish differs. */
+  tpm: boolean;
   dhcp: DhcpSettings;
   machines: MachineRecord[];
 }

@@ -39,13 +39,16 @@ export interface TestClusterOptions {
   version?: string;
 }
 
-/** An offline cluster without machines, by default of sandboxes. It is taken down when `t` ends. */
+/**
+ * An offline cluster without machines, by default of sandboxes. It is taken down when `t` ends.
+ * Its QEMU machines boot sooner for having no TPM; `addMachine({ tpm: true })` gives one.
+ */
 export async function testCluster(t: Test, options: TestClusterOptions = {}): Promise<LocalCluster> {
   const { driver = "sandbox", name = `test-${crypto.randomUUID().slice(0, 8)}`, init, version } = options;
   const build = { init, version, onProgress: (message: string) => console.error(`# ${message}`) };
   const source = driver === "qemu" ? { image: (await buildImage(build)).raw } : { root: await buildRoot(build) };
   t.teardown(() => LocalCluster.remove(name));
-  return LocalCluster.create({ name, driver, offline: true, ...source });
+  return LocalCluster.create({ name, driver, offline: true, tpm: false, ...source });
 }
 
 /** For clusters that a test makes through cairnctl: takes down all there are when `t` ends. */
