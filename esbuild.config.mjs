@@ -80,7 +80,7 @@ export async function bundleInit({ entry = "init/main.ts", outfile = join(projec
     supported: { "dynamic-import": false },
     external: ["*.node"],
     define: { "import.meta.url": '"file:///init"', "import.meta.dirname": '"/"' },
-    banner: { js: "#!/usr/bin/node" },
+    banner: { js: "#!/usr/bin/node --snapshot-blob=/usr/lib/cairn/node.snapshot" },
   });
   await publish(outfile, outputFiles[0].contents, 0o755);
   return outfile;

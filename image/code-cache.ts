@@ -1,6 +1,6 @@
 import { chmod, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { CONDA_PREFIX } from "./conda.ts";
+import { NODE, NODE_SNAPSHOT } from "./node-snapshot.ts";
 import { type Job, runFrom } from "./programs.ts";
 
 const CODE_CACHE = "/usr/lib/cairn/init.v8cache";
@@ -16,7 +16,7 @@ const COMPILER = `
 
 /** V8 compiles the source by itself if the cache is absent or does not suit it. */
 function launcher(source: string): string {
-  return `#!/usr/bin/node
+  return `#!/usr/bin/node --snapshot-blob=${NODE_SNAPSHOT}
 const source = ${JSON.stringify(source)};
 const fs = require("node:fs");
 const cachedData = fs.existsSync("${CODE_CACHE}") ? fs.readFileSync("${CODE_CACHE}") : undefined;
@@ -29,11 +29,16 @@ script.runInThisContext()(exports, require, module, __filename, __dirname);
 /** Makes a CommonJS bundle the /init of `tree`, with a code cache from the tree's own Node to spare it compiling. */
 export async function installInit(tree: string, bundle: string, { signal }: Job): Promise<void> {
   const source = `(function (exports, require, module, __filename, __dirname) {${bundle.replace(/^#!.*/, "")}\n})`;
-  await runFrom(tree, `${CONDA_PREFIX}/bin/node`, ["--eval", COMPILER, join(tree, CODE_CACHE)], {
-    input: source,
-    env: { NODE_OPTIONS: "" },
-    signal,
-  });
+  await runFrom(
+    tree,
+    NODE,
+    [`--snapshot-blob=${join(tree, NODE_SNAPSHOT)}`, "--eval", COMPILER, join(tree, CODE_CACHE)],
+    {
+      input: source,
+      env: { NODE_OPTIONS: "" },
+      signal,
+    },
+  );
   await chmod(join(tree, CODE_CACHE), 0o644);
   // The empty /init is shared with the cached tree.
   await rm(join(tree, "init"));

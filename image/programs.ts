@@ -57,5 +57,6 @@ export const LIBRARY_DIRECTORY = "/usr/lib/x86_64-linux-gnu";
 export function runFrom(tree: string, program: string, args: readonly string[], options?: RunOptions): Promise<string> {
   const libraries = join(tree, LIBRARY_DIRECTORY);
   const loader = join(libraries, "ld-linux-x86-64.so.2");
-  return run(loader, ["--inhibit-cache", "--library-path", libraries, join(tree, program), ...args], options);
+  const loading = ["--inhibit-cache", "--library-path", libraries, "--argv0", basename(program)];
+  return run(loader, [...loading, join(tree, program), ...args], options);
 }

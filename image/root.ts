@@ -6,6 +6,7 @@ import { CONDA_PREFIX } from "./conda.ts";
 import { installModules, kernelRelease } from "./kernel.ts";
 import { readModules, type Source, type WantedPackage } from "./lists.ts";
 import type { LockedPackage } from "./lock.ts";
+import { installNodeSnapshot } from "./node-snapshot.ts";
 import { type Job, run } from "./programs.ts";
 import { projectPath } from "./project.ts";
 import { copySelection, link, normaliseModes, type Selection, type Supply, selectFiles } from "./selection.ts";
@@ -19,6 +20,7 @@ const LINKS = {
   "/etc/os-release": "../usr/lib/os-release",
   [`${CONDA_PREFIX}/ssl/cert.pem`]: CA_BUNDLE,
 };
+const RECIPE = ["root", "selection", "kernel", "node-snapshot"].map((name) => `image/${name}.ts`);
 export const MANIFEST_PATH = "usr/lib/cairn/manifest.json";
 
 export interface Manifest {
@@ -54,7 +56,7 @@ async function buildBase(supply: Supply, wanted: readonly WantedPackage[], job: 
   const overlay = await readdir(projectPath("image/root"), { recursive: true, withFileTypes: true });
   const files = overlay.filter((entry) => entry.isFile()).map(({ parentPath, name }) => join(parentPath, name));
   const overlayPaths = files.map((path) => path.slice(projectPath().length + 1)).sort();
-  const recipe = await sources("image/root.ts", "image/selection.ts", "image/kernel.ts", ...overlayPaths);
+  const recipe = await sources(...RECIPE, ...overlayPaths);
   const koffi = await readFile(koffiModule());
   const inputs = [supply.debian.packages, supply.conda.packages, wanted, modules, overlayPaths, recipe, sha256(koffi)];
   return cached("base", inputs, job, async (directory) => {
@@ -73,6 +75,7 @@ async function buildBase(supply: Supply, wanted: readonly WantedPackage[], job: 
     for (const path of [...MOUNT_POINTS, "usr/lib/cairn"]) await mkdir(join(tree, path), { recursive: true });
     for (const [path, target] of Object.entries(LINKS)) await link(tree, path, target);
     await writeFile(join(tree, "usr/lib/cairn/koffi.node"), koffi);
+    await installNodeSnapshot(tree, job);
     await normaliseModes(tree);
     const kernel = await kernelRelease(supply.debian.tree);
     const packages = shippedPackages(supply, [selection, await select("initramfs")], kernel);

@@ -14,13 +14,21 @@ export const FILES = {
   tpmSocket: "tpm.sock",
 } as const;
 
+const EMULATION = [
+  // Before 8.1, QEMU's emulator threads can run stale code while the kernel patches itself, and the guest panics.
+  ["-accel", "tcg,thread=single"],
+  // Features that cost an emulator dearly: a fifth level of page tables, copying byte by byte, more checks on access.
+  ["-cpu", "max,la57=off,erms=off,fsrm=off,smap=off,pku=off,mpx=off"],
+  // The boot stub adds this to the kernel's command line. An emulated processor does not speculate.
+  ["-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra=mitigations=off"],
+].flat();
+
 /** A board with firmware and a serial console on standard output, and nothing else. */
 export function bareMachine(accelerator: Accelerator, code: string, variables: string): string[] {
   return [
     ["-nodefaults", "-no-user-config", "-display", "none"],
     ["-machine", "q35,smm=off,sata=off,usb=off,vmport=off"],
-    // Before 8.1, QEMU's emulator threads can run stale code while the kernel patches itself, and the guest panics.
-    accelerator === "kvm" ? ["-accel", "kvm", "-cpu", "host"] : ["-accel", "tcg,thread=single", "-cpu", "max"],
+    accelerator === "kvm" ? ["-accel", "kvm", "-cpu", "host"] : EMULATION,
     ["-drive", `if=pflash,format=raw,readonly=on,file=${code}`],
     ["-drive", `if=pflash,format=raw,file=${variables}`],
     ["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
