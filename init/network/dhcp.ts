@@ -16,17 +16,18 @@ export interface DhcpClient {
   readonly mac: string;
   readonly metric: number;
   readonly wantsMtu: boolean;
+  readonly hostname: string;
 }
 
-export function clientsFor(plan: Plan, { links }: Observed): DhcpClient[] {
+export function clientsFor(plan: Plan, { links }: Observed, hostname: string): DhcpClient[] {
   return plan.links.flatMap(({ name, dhcpMetric, fixedMtu }) => {
     const link = links.find((each) => each.name === name);
     if (!link?.enabled || !dhcpMetric) return [];
-    return [{ link: name, index: link.index, mac: link.mac, metric: dhcpMetric, wantsMtu: !fixedMtu }];
+    return [{ link: name, index: link.index, mac: link.mac, metric: dhcpMetric, wantsMtu: !fixedMtu, hostname }];
   });
 }
 
-export function dhcpcdConfiguration({ metric, wantsMtu }: DhcpClient, hostname: string): string {
+export function dhcpcdConfiguration({ metric, wantsMtu, hostname }: DhcpClient): string {
   return [
     "ipv4only",
     "noipv4ll",
@@ -48,10 +49,10 @@ export function dhcpcdConfiguration({ metric, wantsMtu }: DhcpClient, hostname: 
   ].join("\n");
 }
 
-async function runClient(scope: Scope, client: DhcpClient, hostname: string, leases: Value<Leases>): Promise<never> {
+async function runClient(scope: Scope, client: DhcpClient, leases: Value<Leases>): Promise<never> {
   const path = `${RUN_DIRECTORY}/dhcpcd-${client.link}.conf`;
   await mkdir("/var/lib/dhcpcd", { recursive: true });
-  await writeFile(path, dhcpcdConfiguration(client, hostname));
+  await writeFile(path, dhcpcdConfiguration(client));
 
   let event = new Map<string, string>();
   const publish = (): void => {
@@ -84,13 +85,11 @@ function withLease(leases: Leases, link: string, lease: Lease | undefined): Leas
 export class DhcpClients {
   readonly #scope: Scope;
   readonly #leases: Value<Leases>;
-  readonly #hostname: () => string;
   readonly #running = new Map<string, { readonly link: string; readonly child: Child }>();
 
-  constructor(scope: Scope, leases: Value<Leases>, hostname: () => string) {
+  constructor(scope: Scope, leases: Value<Leases>) {
     this.#scope = scope;
     this.#leases = leases;
-    this.#hostname = hostname;
   }
 
   /** Resolves once the clients that are not wanted are gone, and so can no longer put an address back. */
@@ -101,13 +100,14 @@ export class DhcpClients {
       void child.stop();
       await child.gone;
       this.#running.delete(key);
-      this.#leases.update((all) => withLease(all, link, undefined));
+      // A client that is only replaced leaves its lease to its successor.
+      if (!clients.some((next) => next.link === link)) this.#leases.update((all) => withLease(all, link, undefined));
     }
     for (const [key, client] of wanted) {
       if (this.#running.has(key)) continue;
       const plain = client.link.toLowerCase().replace(/[^a-z\d]/g, "-");
       const name = plain === client.link ? `dhcp-${plain}` : `dhcp-${plain}-${client.index}`;
-      const child = this.#scope.run(name, (scope) => runClient(scope, client, this.#hostname(), this.#leases));
+      const child = this.#scope.run(name, (scope) => runClient(scope, client, this.#leases));
       this.#running.set(key, { link: client.link, child });
     }
   }

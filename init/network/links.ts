@@ -18,7 +18,7 @@ const RETRY_MS = 5000;
 /** What the reconciler reads and writes. It outlives a restart, so that a restart forgets nothing it must undo. */
 export interface LinksState {
   readonly network: Watchable<Network | null>;
-  readonly hostname: () => string;
+  readonly hostname: Watchable<string>;
   readonly sandbox: boolean;
   readonly plan: Value<Plan>;
   readonly leases: Value<Leases>;
@@ -47,7 +47,7 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
   const events = new Value(0);
   const wake = (): void => events.update((count) => count + 1);
   const patient = new Value(true);
-  const clients = new DhcpClients(scope, state.leases, state.hostname);
+  const clients = new DhcpClients(scope, state.leases);
   let foreign = new Set<string>();
   let cancelRetry = (): void => {};
   scope.defer(systemClock.after(PATIENCE_MS, () => patient.set(false)));
@@ -63,7 +63,7 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
       const plan = planNetwork(state.network.get(), observed, state.leases.get(), state.plan.get());
       state.plan.set(plan);
       state.status.set(statusOf(plan, observed));
-      await clients.keep(clientsFor(plan, observed));
+      await clients.keep(clientsFor(plan, observed, state.hostname.get()));
       commands = commandsFor(plan, observed);
       if (commands.length === 0) return { observed };
       const batch = commands.join("; ");
@@ -80,7 +80,7 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
   let resting: { batch: string; blocked: string; until: number } | undefined;
 
   let first = ["link set dev lo up"];
-  for await (const _ of changes(scope.signal, events, patient, state.network, state.leases)) {
+  for await (const _ of changes(scope.signal, events, patient, state.network, state.hostname, state.leases)) {
     const { observed, blocked } = await converge(first);
     first = [];
     const plan = state.plan.get();

@@ -17,7 +17,7 @@ export type { NetworkStatus };
 export interface NetworkSettings {
   readonly network: Network | null;
   readonly time: Time | null;
-  /** Told to DHCP servers by the clients that start from now on. */
+  /** Told to DHCP servers. */
   readonly hostname: string;
 }
 
@@ -50,6 +50,7 @@ export function runNetwork(
     derive(scope.signal, [settings, leases, plan, status], compute, isDeepStrictEqual);
   const bestLeases = (): Lease[] => plan.get().links.flatMap(({ name }) => leases.get().get(name) ?? []);
   const network = follow(() => settings.get().network);
+  const hostname = follow(() => settings.get().hostname);
   const resolver = follow(() => resolvConf(settings.get().network?.dns, bestLeases()));
   // Chrony's quick first round would be wasted before there is an address. Once it has begun, it stays.
   let online = false;
@@ -67,7 +68,6 @@ export function runNetwork(
 
   scope.run("network", async (parent) => {
     await writeHosts();
-    const hostname = (): string => settings.get().hostname;
     parent.run("links", (links) => runLinks(links, { network, hostname, sandbox, plan, leases, status }));
     parent.run("resolver", async (own) => {
       for await (const content of watch(own.signal, resolver)) {
