@@ -1,6 +1,30 @@
-import { Command } from "commander";
-import { addImageCommands } from "./commands/image.ts";
+import { CommanderError } from "commander";
+import { hasCode, messageOf } from "../lib/errors.ts";
+import { buildProgram } from "./program.ts";
+import { progress, UsageError } from "./terminal.ts";
 
-const program = new Command("cairnctl");
-addImageCommands(program);
-await program.parseAsync();
+const FAILURE = 1;
+const WRONG_USAGE = 2;
+/** A connection to a frozen machine cannot be closed in mid-handshake, and must not hold a finished command. */
+const LINGER_MS = 50;
+
+function report(error: unknown): number {
+  // Commander has printed its own message by now.
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : WRONG_USAGE;
+  progress(`error: ${messageOf(error)}`);
+  return error instanceof UsageError ? WRONG_USAGE : FAILURE;
+}
+
+// A reader such as `head` leaves when it has enough. That is no failure.
+process.stdout.on("error", (error) => process.exit(hasCode(error, "EPIPE") ? process.exitCode : report(error)));
+// Work that is half done goes on when nobody reads its progress.
+process.stderr.on("error", () => {});
+process.on("uncaughtException", (error) => process.exit(report(error)));
+
+try {
+  const args = process.argv.slice(2);
+  await (await buildProgram(args)).parseAsync(args, { from: "user" });
+} catch (error) {
+  process.exitCode = report(error);
+}
+setTimeout(() => process.stdout.write("", () => process.exit()), LINGER_MS).unref();

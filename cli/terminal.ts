@@ -19,3 +19,18 @@ export async function confirm(question: string, yes: boolean | undefined): Promi
   prompt.close();
   if (!/^y(es)?$/i.test(answer.trim())) throw new Error("Cancelled; nothing was changed.");
 }
+
+/** Turns Ctrl-C into cancellation, so that the work can clean up. Under npm one key press arrives twice. */
+export async function interruptibly<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const controller = new AbortController();
+  const interrupt = (): void => controller.abort(new Error("Interrupted before the work was finished."));
+  const signals = ["SIGINT", "SIGTERM", "SIGHUP"];
+  for (const signal of signals) process.on(signal, interrupt);
+  try {
+    return await work(controller.signal);
+  } catch (error) {
+    throw controller.signal.aborted ? controller.signal.reason : error;
+  } finally {
+    for (const signal of signals) process.off(signal, interrupt);
+  }
+}

@@ -5,7 +5,7 @@ import { type Endpoint, formatEndpoint } from "../endpoint.ts";
 import { privateKeyPem } from "../identity.ts";
 import type { Init } from "../protobuf.ts";
 import type { Method } from "./method.ts";
-import { Code, RpcError } from "./status.ts";
+import { Code, ConnectionError, RpcError } from "./status.ts";
 
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024;
 /** A peer that loses power closes nothing. Pings find that out, allowing for a peer that is merely slow. */
@@ -120,7 +120,7 @@ export class Channel implements Caller {
   }
 
   #lost(cause: string): RpcError {
-    return new RpcError(Code.UNAVAILABLE, `${formatEndpoint(this.endpoint)}: ${cause}`);
+    return new ConnectionError(`${formatEndpoint(this.endpoint)}: ${cause}`);
   }
 
   /** gRPC reports a broken connection under several codes; callers need just one. */

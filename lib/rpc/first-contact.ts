@@ -1,7 +1,7 @@
 import { X509Certificate } from "node:crypto";
 import { connect } from "node:tls";
 import { type Endpoint, formatEndpoint } from "../endpoint.ts";
-import { Code, RpcError } from "./status.ts";
+import { ConnectionError } from "./status.ts";
 
 export interface Presented {
   readonly leaf: X509Certificate;
@@ -18,7 +18,7 @@ export function peekCertificates(endpoint: Endpoint, timeoutMs: number): Promise
     const socket = connect({ ...endpoint, rejectUnauthorized: false, ALPNProtocols: ["h2"], minVersion: "TLSv1.3" });
     const fail = (cause: string): void => {
       socket.destroy();
-      reject(new RpcError(Code.UNAVAILABLE, `${formatEndpoint(endpoint)}: ${cause}`));
+      reject(new ConnectionError(`${formatEndpoint(endpoint)}: ${cause}`));
     };
     socket.setTimeout(timeoutMs, () => fail("no answer"));
     socket.on("error", (error) => fail(error.message));

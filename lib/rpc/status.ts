@@ -28,6 +28,13 @@ export class RpcError extends Error {
   }
 }
 
+/** UNAVAILABLE for want of a connection, rather than as a node's answer. */
+export class ConnectionError extends RpcError {
+  constructor(message: string) {
+    super(Code.UNAVAILABLE, message);
+  }
+}
+
 export function failedWith(error: unknown, ...codes: Code[]): error is RpcError {
   return error instanceof RpcError && codes.includes(error.code);
 }

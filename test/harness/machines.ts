@@ -63,7 +63,7 @@ export async function consoleText(cluster: LocalCluster, machine: string): Promi
   return stripVTControlCharacters(await cluster.console(machine)).replaceAll("\r", "");
 }
 
-async function consoleTails(cluster: LocalCluster): Promise<string> {
+export async function consoleTails(cluster: LocalCluster): Promise<string> {
   let report = "";
   for (const { name, power } of await cluster.machines()) {
     const tail = (await consoleText(cluster, name)).trimEnd().split("\n").slice(-40).join("\n");

@@ -1,0 +1,72 @@
+// KEY=VALUE operands: labels, and settings of the cluster's configuration.
+import protobuf from "protobufjs";
+import { readDocument } from "../lib/parameters/document.ts";
+import { ParametersError, snakeCase } from "../lib/parameters/faults.ts";
+import { excerpt } from "../lib/text.ts";
+import { ClusterConfiguration } from "../proto/generated/index.ts";
+import { UsageError } from "./terminal.ts";
+
+type Tree = { [key: string]: unknown };
+
+export function splitAssignment(text: string, form: string): [string, string] {
+  const at = text.indexOf("=");
+  if (at < 1) throw new UsageError(`"${excerpt(text)}" is not of the form ${form}.`);
+  return [text.slice(0, at), text.slice(at + 1)];
+}
+
+/** Reads operands of the forms KEY=VALUE and KEY-. The cluster judges the keys and values. */
+export function parseLabelChanges(operands: readonly string[]): { set: Record<string, string>; remove: string[] } {
+  const removes = (text: string): boolean => text.endsWith("-") && !text.includes("=");
+  const pairs = operands.filter((text) => !removes(text)).map((text) => splitAssignment(text, "KEY=VALUE or KEY-"));
+  const set = Object.fromEntries(pairs);
+  const clash = pairs.find(([key, value]) => set[key] !== value);
+  if (clash) throw new UsageError(`The label "${excerpt(clash[0])}" is given two values. Keep one.`);
+  return { set, remove: operands.filter(removes).map((text) => text.slice(0, -1)) };
+}
+
+function fieldAt(type: protobuf.Type, [name, ...rest]: readonly string[]): protobuf.Field | undefined {
+  const field = type.fieldsArray.find((each) => snakeCase(each.name) === name)?.resolve() as protobuf.Field | undefined;
+  if (rest.length === 0) return field;
+  return field?.resolvedType instanceof protobuf.Type ? fieldAt(field.resolvedType, rest) : undefined;
+}
+
+function parseValue(path: string, text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    // Taken as a bare string, mistyped JSON could pass for a regular expression.
+    if (!/^\s*(\{|\[\s*[{"'])/.test(text)) return text;
+    throw new UsageError(`The value of ${path} looks like JSON but is not. Put it in single quotes for the shell.`);
+  }
+}
+
+/** Lets one value stand for a list of one, nothing for an empty list, and text for a message that has one field. */
+function expand(field: protobuf.Field | undefined, value: unknown): unknown {
+  const type = field?.resolvedType;
+  const sole = type instanceof protobuf.Type && type.fieldsArray.length === 1 ? type.fieldsArray[0] : undefined;
+  const item = (each: unknown): unknown =>
+    sole?.type === "string" && typeof each !== "object" ? { [sole.name]: each } : each;
+  if (!field?.repeated || value === null) return item(value);
+  return value === "" ? [] : [value].flat().map(item);
+}
+
+/** Reads PATH=VALUE operands into a configuration that holds just those settings, and their paths. */
+export function parseSettings(operands: readonly string[]): { configuration: ClusterConfiguration; paths: string[] } {
+  const tree: Tree = Object.create(null);
+  const paths: string[] = [];
+  for (const [typed, text] of operands.map((operand) => splitAssignment(operand, "PATH=VALUE"))) {
+    const path = snakeCase(typed);
+    const rival = paths.find((other) => `${other}.`.startsWith(`${path}.`) || path.startsWith(`${other}.`));
+    if (rival) throw new UsageError(`${excerpt(path)} overlaps ${excerpt(rival)}. Give each setting once.`);
+    paths.push(path);
+    const names = path.split(".");
+    const parent = names.slice(0, -1).reduce((branch, name) => (branch[name] ??= Object.create(null)) as Tree, tree);
+    parent[names.at(-1) ?? ""] = expand(fieldAt(ClusterConfiguration.type, names), parseValue(path, text));
+  }
+  try {
+    return { configuration: readDocument(ClusterConfiguration, "", Buffer.from(JSON.stringify(tree))), paths };
+  } catch (error) {
+    if (!(error instanceof ParametersError)) throw error;
+    throw new Error(error.faults.map(({ field, cause }) => (field ? `${field}: ${cause}` : cause)).join("\n"));
+  }
+}

@@ -1,0 +1,62 @@
+import type { Command } from "commander";
+import { fingerprint } from "../../lib/certificates.ts";
+import { type Endpoint, formatEndpoint } from "../../lib/endpoint.ts";
+import { endpointsOf } from "../addresses.ts";
+import { claimCluster } from "../claim.ts";
+import { type Context, checkContextName, expiryOf, sameIdentity } from "../context-file.ts";
+import { adoptContext, listContexts, loadContext } from "../contexts.ts";
+import { LocalCluster } from "../local/cluster.ts";
+import { findOwner, type Owner, ownerPath, readOwner } from "../owner.ts";
+import type { GlobalOptions } from "../program.ts";
+import { progress } from "../terminal.ts";
+
+interface ClaimFlags {
+  endpoint?: Endpoint;
+  caFingerprint?: string;
+  owner?: string;
+  yes?: boolean;
+}
+
+/** The local cluster with a machine at one of these endpoints. */
+async function localClusterAt(endpoints: readonly Endpoint[]): Promise<LocalCluster | undefined> {
+  for (const name of await LocalCluster.list()) {
+    const cluster = await LocalCluster.open(name).catch(() => undefined);
+    const machines = (await cluster?.machines()) ?? [];
+    if (machines.some(({ endpoint }) => endpoints.map(formatEndpoint).includes(endpoint))) return cluster;
+  }
+  return undefined;
+}
+
+async function usualOwners(localOwner: Owner | undefined): Promise<Owner[]> {
+  const owners = [localOwner, await findOwner(ownerPath())].filter((owner) => owner !== undefined);
+  if (owners.length > 0) return owners;
+  throw new Error(`There is no owner key in ${ownerPath()}. Name the one that "params bootstrap" made with --owner.`);
+}
+
+export async function claim(flags: ClaimFlags, command: Command): Promise<void> {
+  const { context: name, timeout } = command.optsWithGlobals<GlobalOptions>();
+  if (name !== undefined) checkContextName(name);
+  const renewed = flags.endpoint ? undefined : await loadContext(name);
+  const endpoints = renewed ? await endpointsOf(renewed) : flags.endpoint ? [flags.endpoint] : [];
+  const local = await localClusterAt(endpoints);
+  const localOwner = local && (await findOwner(ownerPath(local.directory)));
+  const owners = flags.owner === undefined ? await usualOwners(localOwner) : [await readOwner(flags.owner)];
+  const contexts = await listContexts();
+  const caOf = ({ credentials }: Context): string => fingerprint(credentials.caCertificate);
+  const trust = { required: flags.caFingerprint ?? (renewed && caOf(renewed)), known: contexts.map(caOf) };
+  const done = new AbortController();
+  const patience = { ms: timeout, signal: done.signal, onProgress: endpoints.length > 1 ? undefined : progress };
+  const credentials = await Promise.any(endpoints.map((endpoint) => claimCluster(endpoint, owners, trust, patience)))
+    .catch(({ errors }: AggregateError) => Promise.reject(errors[0]))
+    .finally(() => done.abort());
+
+  const localCluster = credentials.keys === localOwner?.keys ? local?.name : undefined;
+  const ca = fingerprint(credentials.caCertificate);
+  const fresh: Context = { name: localCluster ?? `cluster-${ca.slice(0, 8)}`, endpoints, credentials, localCluster };
+  const earlier = renewed ?? contexts.find((context) => sameIdentity(context, fresh));
+  const claimed = { ...fresh, name: name ?? earlier?.name ?? fresh.name };
+  await adoptContext({ ...claimed, endpoints: renewed?.endpoints ?? endpoints }, flags.yes);
+  console.log(
+    `Claimed the cluster. Context ${claimed.name} is selected, and valid until ${expiryOf(claimed).toISOString()}.`,
+  );
+}

@@ -1,0 +1,140 @@
+import { type Command, InvalidArgumentError } from "commander";
+import { fingerprint } from "../../lib/certificates.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { ClusterConfiguration, ClusterInfo, Event, ManagementRpc } from "../../proto/generated/index.ts";
+import { formatTime, type Json, toJson } from "../messages.ts";
+import { endpointOption } from "../node-access.ts";
+import { factSheet } from "../node-views.ts";
+import { listNodes, nameOf } from "../nodes.ts";
+import { type OutputOptions, outputOption, show, subcommand, table } from "../output.ts";
+import { connected, type Session } from "../session.ts";
+import { progress } from "../terminal.ts";
+import { GaveUp, waitForHealth, waitOption } from "../waiting.ts";
+
+async function configurationText(configuration: ClusterConfiguration | null): Promise<string> {
+  const { renderDocument } = await import("../../lib/parameters/render.ts");
+  return renderDocument(ClusterConfiguration, configuration ?? {}).trimEnd();
+}
+
+async function info({ client, context }: Session, { output }: OutputOptions): Promise<void> {
+  const cluster = await client.unary(ManagementRpc.getClusterInfo, {});
+  const nodes = await listNodes(client);
+  const json = toJson(ClusterInfo, cluster);
+  const members = ((json.consensusMembers ?? []) as Json[]).map((member) => ({ ...member, learner: !!member.learner }));
+  const named = (id: string): string => nameOf(nodes.find((node) => node.id === id) ?? { id, hostname: "" });
+  const configuration = await configurationText(cluster.configuration);
+  show(output, { leaderId: "", configuration: {}, ...json, consensusMembers: members }, () =>
+    factSheet({
+      Context: context.name,
+      Leader: named(cluster.leaderId),
+      Members: cluster.consensusMembers.map(({ nodeId, learner }) => named(nodeId) + (learner ? ", a learner" : "")),
+      Nodes: String(nodes.length),
+      "CA fingerprint": fingerprint(cluster.caCertificate),
+      Configuration: configuration.split("\n"),
+    }),
+  );
+}
+
+/** A cluster that does not answer is an unhealthy one, so that a script always gets a report. */
+async function problemsOf({ client }: Session, wait: number | undefined): Promise<string[]> {
+  try {
+    if (wait === undefined) return (await client.unary(ManagementRpc.getClusterHealth, {})).problems;
+    await waitForHealth(client, { ms: wait, onProgress: progress });
+    return [];
+  } catch (error) {
+    if (!(error instanceof GaveUp || failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED))) throw error;
+    return [
+      messageOf(error)
+        .replace(/:\n\s*/g, ": ")
+        .replace(/\n\s*/g, "; "),
+    ];
+  }
+}
+
+async function health(session: Session, { output, wait }: OutputOptions & { wait?: number }): Promise<void> {
+  const problems = await problemsOf(session, wait);
+  const healthy = problems.length === 0;
+  if (!healthy) process.exitCode = 1;
+  show(output, { healthy, problems }, () =>
+    healthy
+      ? "The cluster is healthy."
+      : table([["The cluster is not healthy:"], ...problems.map((each) => [`- ${each}`])]),
+  );
+}
+
+async function events({ client }: Session, { output }: OutputOptions): Promise<void> {
+  const all = (await client.unary(ManagementRpc.getEvents, {})).events;
+  const row = ({ time, actor, action, nodeId, detail }: Event) => [
+    formatTime(time),
+    actor,
+    action,
+    nodeId || "-",
+    detail,
+  ];
+  show(
+    output,
+    all.map((event) => toJson(Event, event)),
+    () => table([["TIME", "ACTOR", "ACTION", "NODE", "DETAIL"], ...all.map(row)]),
+  );
+}
+
+async function configure({ client }: Session, settings: string[], { output }: OutputOptions): Promise<void> {
+  const { configuration: newConfig, paths } = (await import("../assignments.ts")).parseSettings(settings);
+  const { configuration: baseConfig } = await client.unary(ManagementRpc.getClusterInfo, {});
+  const request = { baseConfig, newConfig, updateMask: { paths } };
+  const { resultingConfig } = await client.unary(ManagementRpc.configureCluster, request);
+  const text = await configurationText(resultingConfig);
+  show(output, toJson(ClusterConfiguration, resultingConfig ?? newConfig), () =>
+    table(text.split("\n").map((line) => [line])),
+  );
+}
+
+function parseFingerprint(text: string): string {
+  const hex = text.replace(/^sha-?256[:=]|[\s:]/gi, "").toLowerCase();
+  if (!/^[0-9a-f]{64}$/.test(hex)) throw new InvalidArgumentError("Give all 64 hexadecimal digits.");
+  return hex;
+}
+
+export function addClusterCommands(program: Command): void {
+  const cluster = subcommand(program, "cluster", "claim, inspect and configure a cluster", "cairnctl cluster health");
+
+  subcommand(
+    cluster,
+    "claim",
+    "trade the owner key for a certificate, and save it as the context that --context names",
+    "cairnctl cluster claim --endpoint 192.0.2.10 --context prod",
+  )
+    .addOption(endpointOption("a control-plane node (default: the context's, to renew its certificate)"))
+    .option("--ca-fingerprint <sha256>", "the CA to expect, as the node's console shows it", parseFingerprint)
+    .option("--owner <file>", "the owner key (default: owner.json in the configuration directory)")
+    .option("-y, --yes", "replace another context of that name without asking")
+    .action(async (flags, command) => (await import("./cluster-claim.ts")).claim(flags, command));
+
+  subcommand(cluster, "info", "show the leader, the consensus members and the configuration", "cairnctl cluster info")
+    .addOption(outputOption())
+    .action(connected(info));
+
+  subcommand(
+    cluster,
+    "health",
+    "exit 0 if every node, role and quorum is well; else say what is not",
+    "cairnctl cluster health --wait 5m",
+  )
+    .addOption(waitOption("the cluster is healthy"))
+    .addOption(outputOption())
+    .action(connected(health));
+
+  subcommand(cluster, "events", "show who changed what and when, oldest first", "cairnctl cluster events -o json")
+    .addOption(outputOption())
+    .action(connected(events));
+
+  subcommand(
+    cluster,
+    "configure <path=value...>",
+    "change settings, all or none; a value is JSON or a bare string",
+    `cairnctl cluster configure 'kubernetes_config.node_labels_to_synchronize=[{"regexp":"^zone$"}]'`,
+  )
+    .addOption(outputOption())
+    .action(connected(configure));
+}

@@ -1,0 +1,60 @@
+import type { Command } from "commander";
+import { messageOf } from "../../lib/errors.ts";
+import { readParametersFile } from "../../lib/parameters/file.ts";
+import { loadContext } from "../contexts.ts";
+import { LocalCluster } from "../local/cluster.ts";
+import { admit, bootMachine, identify, type LocalNode, waitForRegistration } from "../local/enrolment.ts";
+import type { GlobalOptions } from "../program.ts";
+import { invite } from "../registration.ts";
+import { openSession, type Session } from "../session.ts";
+import { interruptibly, progress } from "../terminal.ts";
+import { GaveUp, type Patience } from "../waiting.ts";
+import { chosenClusterName } from "./local-machines.ts";
+import { STEP_MS } from "./local-up.ts";
+
+/** The user's own parameters may never get a node in, and a node whose API is up registers within moments. */
+const DOUBTFUL_REGISTRATION_MS = { qemu: 60_000, sandbox: 10_000 };
+
+interface AddFlags {
+  params?: string;
+  approve: boolean;
+  wait?: number;
+}
+
+async function enrol(session: Session, node: LocalNode, approve: boolean, registration: Patience, admission: Patience) {
+  try {
+    await waitForRegistration(session, node, registration);
+  } catch (error) {
+    if (approve || !(error instanceof GaveUp)) throw error;
+    return progress(`${node.name} keeps trying; ${messageOf(error)}`);
+  }
+  if (approve) await admit(session, node, admission);
+  else progress(`${node.name} has registered. "cairnctl node approve ${node.hostname}" lets it in.`);
+}
+
+export async function add({ params, approve, wait }: AddFlags, command: Command): Promise<void> {
+  const own = params === undefined ? undefined : (await readParametersFile(params)).parameters;
+  const cluster = await LocalCluster.open(await chosenClusterName(command));
+  const { context, timeout } = command.optsWithGlobals<GlobalOptions>();
+  const session = openSession(await loadContext(context ?? cluster.name), timeout);
+  if (session.context.localCluster !== cluster.name) {
+    throw new Error(`Context ${session.context.name} does not belong to local cluster ${cluster.name}.`);
+  }
+  await interruptibly(async (signal) => {
+    const patience = { ms: wait ?? STEP_MS[cluster.driver], signal, onProgress: progress };
+    const parameters = own ?? { register: (await invite(session.client, {}, { signal })).register };
+    const machine = await bootMachine(cluster, parameters, { signal });
+    progress(`Booting ${machine.name}`);
+    const node = await identify(cluster, machine, patience).catch(async (error) => {
+      if (signal.aborted) await cluster.removeMachine(machine.name);
+      throw error;
+    });
+    // From here on the cluster may know the node, so it stays whatever happens, and its ID is of use.
+    console.log(node.nodeId);
+    if (own?.bootstrap) {
+      return progress(`${node.name} founds a cluster of its own: cairnctl cluster claim --endpoint ${node.endpoint}`);
+    }
+    const registration = own ? { ...patience, ms: wait ?? DOUBTFUL_REGISTRATION_MS[cluster.driver] } : patience;
+    await enrol(session, node, approve, registration, patience);
+  }).finally(() => session.client.close());
+}

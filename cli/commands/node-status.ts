@@ -1,0 +1,119 @@
+import { once } from "node:events";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { messageOf } from "../../lib/errors.ts";
+import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { printable } from "../../lib/text.ts";
+import { LogEntry, LogLevel, MachineStatus, NodeServiceRpc, Runnable } from "../../proto/generated/index.ts";
+import { formatTime, shortName, toJson } from "../messages.ts";
+import { directOption, onNode, type Target } from "../node-access.ts";
+import { describeNode, nodeJson, runnableTree } from "../node-views.ts";
+import { type Format, type OutputOptions, outputOption, show, subcommand } from "../output.ts";
+import { progress } from "../terminal.ts";
+import { LOOK_MS } from "../waiting.ts";
+
+const LEVELS = {
+  debug: LogLevel.LOG_LEVEL_DEBUG,
+  info: LogLevel.LOG_LEVEL_INFO,
+  warn: LogLevel.LOG_LEVEL_WARN,
+  error: LogLevel.LOG_LEVEL_ERROR,
+};
+
+interface LogFlags extends OutputOptions {
+  follow?: boolean;
+  level: keyof typeof LEVELS;
+  tail?: number;
+}
+
+/** A node that does not answer still has its record shown. */
+async function machineStatus({ id, caller, record, timeoutMs }: Target): Promise<MachineStatus | undefined> {
+  try {
+    const call = { timeoutMs: record ? Math.min(timeoutMs, LOOK_MS) : timeoutMs };
+    return await caller.unary(NodeServiceRpc.getStatus, { nodeId: id }, call);
+  } catch (error) {
+    if (!record) throw error;
+    progress(`The node does not answer, so this is only the cluster's record of it: ${messageOf(error)}`);
+    return undefined;
+  }
+}
+
+async function describe(target: Target, { output }: OutputOptions): Promise<void> {
+  const { id, hostname, record } = target;
+  const machine = await machineStatus(target);
+  const json = {
+    ...(record ? nodeJson(record) : { id, hostname }),
+    machine: machine && toJson(MachineStatus, machine),
+  };
+  show(output, json, () => describeNode(record, machine));
+}
+
+async function services({ id, caller, timeoutMs }: Target, { output }: OutputOptions): Promise<void> {
+  const { runnables } = await caller.unary(NodeServiceRpc.getRunnables, { nodeId: id }, { timeoutMs });
+  const json = runnables.map((runnable) => ({ restarts: 0, pids: [], ...toJson(Runnable, runnable) }));
+  show(output, json, () => runnableTree(runnables));
+}
+
+function logLine({ time, level, name, message, fields }: LogEntry): string {
+  const words = [formatTime(time), shortName(LogLevel, level).padEnd(5), `${name}:`, message, fields];
+  return printable(words.join(" ").trimEnd());
+}
+
+function printEntries(entries: readonly LogEntry[], format: Format): void {
+  if (entries.length === 0) return;
+  const json = () => entries.map((entry) => toJson(LogEntry, entry));
+  // The items of a YAML list simply follow each other, so batches add up to one list.
+  if (format === "yaml") show(format, json(), String);
+  else
+    console.log((format === "json" ? json().map((entry) => JSON.stringify(entry)) : entries.map(logLine)).join("\n"));
+}
+
+async function logs({ id, caller, timeoutMs }: Target, name: string | undefined, flags: LogFlags): Promise<void> {
+  const { follow, tail, output } = flags;
+  const request = { nodeId: id, name, level: LEVELS[flags.level], tail, follow };
+  const backlog: LogEntry[] = [];
+  try {
+    for await (const batch of caller.stream(NodeServiceRpc.getLogs, request, follow ? {} : { timeoutMs })) {
+      if (batch.dropped > 0)
+        progress(`${batch.dropped} entries were lost here, for they came faster than they were read.`);
+      if (follow) printEntries(batch.entries, output);
+      else backlog.push(...batch.entries);
+      if (process.stdout.writableNeedDrain) await once(process.stdout, "drain");
+    }
+  } catch (error) {
+    if (failedWith(error, Code.NOT_FOUND))
+      throw new Error(`${error.message}\n"cairnctl node services" shows the names.`);
+    throw follow && failedWith(error, Code.UNAVAILABLE) ? new Error(`The log was cut off: ${error.message}`) : error;
+  }
+  if (follow || output === "table") return printEntries(backlog, output);
+  const json = backlog.map((entry) => toJson(LogEntry, entry));
+  show(output, json, String);
+}
+
+function parseTail(text: string): number {
+  if (!/^\d{1,9}$/.test(text)) throw new InvalidArgumentError("Give a whole number from 0 to 999999999.");
+  return Number(text);
+}
+
+export function addNodeStatusCommands(node: Command): void {
+  subcommand(node, "describe <node>", "show a node's record, and what it says of itself", "cairnctl node describe m1")
+    .addOption(directOption())
+    .addOption(outputOption())
+    .action(onNode(describe));
+
+  subcommand(node, "services <node>", "draw a node's supervision tree", "cairnctl node services m1")
+    .addOption(directOption())
+    .addOption(outputOption())
+    .action(onNode(services));
+
+  subcommand(
+    node,
+    "logs <node> [name]",
+    'print a node\'s logs: all, or those under a dotted name such as "kernel"',
+    "cairnctl node logs m1 role.consensus --tail 50 -f",
+  )
+    .option("-f, --follow", "keep printing until interrupted; as JSON, one entry to a line")
+    .addOption(new Option("--level <level>", "the least level to print").choices(Object.keys(LEVELS)).default("info"))
+    .option("--tail <count>", "only so many of the latest entries", parseTail)
+    .addOption(directOption())
+    .addOption(outputOption())
+    .action(onNode(logs));
+}

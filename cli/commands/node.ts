@@ -1,0 +1,14 @@
+import type { Command } from "commander";
+import { subcommand } from "../output.ts";
+import { addNodeChangeCommands } from "./node-changes.ts";
+import { addNodeLifecycleCommands } from "./node-lifecycle.ts";
+import { addNodeListCommand } from "./node-list.ts";
+import { addNodeStatusCommands } from "./node-status.ts";
+
+export function addNodeCommands(program: Command): void {
+  const node = subcommand(program, "node", "inspect and manage nodes", "cairnctl node list");
+  addNodeListCommand(node);
+  addNodeStatusCommands(node);
+  addNodeChangeCommands(node);
+  addNodeLifecycleCommands(node);
+}

@@ -1,0 +1,88 @@
+import { type Command, Option } from "commander";
+import { parseParameters, renderParameters } from "../../lib/parameters/parse.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import { NodeParameters } from "../../proto/generated/index.ts";
+import { parseLabelChanges, parseSettings } from "../assignments.ts";
+import { parseDuration } from "../duration.ts";
+import { toJson } from "../messages.ts";
+import { subcommand } from "../output.ts";
+import { ensureOwner, ownerPath } from "../owner.ts";
+import { invite, type TicketWish } from "../registration.ts";
+import { connected, type Session } from "../session.ts";
+import { progress, UsageError } from "../terminal.ts";
+import { addParamsCheckCommand } from "./params-check.ts";
+
+interface NodeFlags {
+  hostname?: string;
+  label?: string[];
+  output: "yaml" | "json";
+}
+
+const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+/** Checks them as a node would, so that what is printed boots. */
+function checked({ hostname, label = [] }: NodeFlags, mode: Init<NodeParameters>): NodeParameters {
+  const { set: labels, remove } = parseLabelChanges(label);
+  if (remove.length > 0) throw new UsageError("--label takes KEY=VALUE.");
+  return parseParameters("the parameters", NodeParameters.encode({ hostname, labels, ...mode }));
+}
+
+function print({ output }: NodeFlags, parameters: NodeParameters): void {
+  if (output === "json") console.log(JSON.stringify(toJson(NodeParameters, parameters), null, 2));
+  else process.stdout.write(renderParameters(parameters));
+}
+
+async function bootstrap(flags: NodeFlags & { owner?: string; set?: string[] }): Promise<void> {
+  const configuration = flags.set && parseSettings(flags.set).configuration;
+  const path = flags.owner ?? ownerPath();
+  const { keys, claimSecret } = await ensureOwner(path);
+  print(flags, checked(flags, { bootstrap: { ownerPublicKey: keys.publicKey, claimSecret, configuration } }));
+  progress(`The owner key is in ${path}. Back it up: it is the way into the cluster.`);
+}
+
+async function register({ client }: Session, flags: NodeFlags & TicketWish): Promise<void> {
+  // Tried first without rotating: a mistyped flag must not cost the tickets that are out.
+  let invitation = await invite(client, { ttl: flags.ttl });
+  checked(flags, { register: invitation.register });
+  if (flags.rotate) invitation = await invite(client, flags);
+  print(flags, checked(flags, { register: invitation.register }));
+  if (flags.rotate) progress("Every earlier ticket is now invalid.");
+  progress(`The ticket serves any number of nodes until ${invitation.expires.toISOString()}.`);
+}
+
+function withNodeFlags(command: Command): Command {
+  return command
+    .option("--hostname <name>", "the node's hostname (default: its ID)")
+    .option("--label <key=value>", "one of the node's first labels; may be repeated", collect)
+    .addOption(new Option("-o, --output <format>", "how to print them").choices(["yaml", "json"]).default("yaml"));
+}
+
+export function addParamsCommands(program: Command): void {
+  const params = subcommand(program, "params", "make and check node parameters", "cairnctl params bootstrap");
+
+  withNodeFlags(
+    subcommand(
+      params,
+      "bootstrap",
+      "print parameters with which a node founds a cluster",
+      "cairnctl params bootstrap --hostname rack1-a > first.yaml",
+    ),
+  )
+    .option("--set <path=value>", "a setting of the cluster's configuration; may be repeated", collect)
+    .option("--owner <file>", "the owner key, made if absent (default: owner.json in the configuration directory)")
+    .action(bootstrap);
+
+  withNodeFlags(
+    subcommand(
+      params,
+      "register",
+      "print parameters with which a node asks to join the cluster",
+      "cairnctl params register --label zone=b > next.yaml",
+    ),
+  )
+    .option("--ttl <duration>", "how long the ticket is valid (default: 24h)", (text) => parseDuration(text, "365d"))
+    .option("--rotate", "make every earlier ticket invalid")
+    .action(connected(register));
+
+  addParamsCheckCommand(params);
+}

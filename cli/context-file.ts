@@ -1,0 +1,69 @@
+import { X509Certificate } from "node:crypto";
+import { type Credentials, isSignedBy, publicKeyOf, toPem } from "../lib/certificates.ts";
+import { type Endpoint, formatEndpoint, parseEndpoint } from "../lib/endpoint.ts";
+import { privateKeyPem } from "../lib/identity.ts";
+import { sameBytes } from "../lib/protobuf.ts";
+import { excerpt } from "../lib/text.ts";
+import { KeyFile, renderKeyFile } from "./key-file.ts";
+
+export const MAX_ENDPOINTS = 64;
+
+/** All that it takes to reach one cluster as one user. */
+export interface Context {
+  readonly name: string;
+  readonly endpoints: readonly Endpoint[];
+  readonly credentials: Credentials;
+  /** The local cluster on this host that it belongs to. */
+  readonly localCluster?: string | undefined;
+}
+
+/** A name is also a file's name, so none may lead elsewhere. */
+export function checkContextName(name: string): string {
+  if (/^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$/.test(name)) return name;
+  throw new Error(
+    `"${excerpt(name)}" cannot name a context: use up to 128 letters, digits and . _ @ -, starting with a letter or digit`,
+  );
+}
+
+export function renderContext({ name, endpoints, credentials, localCluster }: Context): string {
+  return renderKeyFile({
+    name,
+    endpoints: endpoints.map(formatEndpoint),
+    localCluster,
+    caCertificate: toPem(credentials.caCertificate),
+    certificate: toPem(credentials.certificate),
+    privateKey: privateKeyPem(credentials.keys),
+  });
+}
+
+export async function readContextFile(path: string): Promise<Context> {
+  const file = await KeyFile.read(path, "a context");
+  const name = file.text("name", checkContextName);
+  const endpoints = file.list("endpoints", MAX_ENDPOINTS, parseEndpoint);
+  const ca = file.certificate("caCertificate");
+  const certificate = file.certificate("certificate");
+  const keys = file.keyPair("privateKey");
+  if (!isSignedBy(certificate, ca)) throw file.fault("certificate", "it is not signed by the CA in caCertificate");
+  if (!sameBytes(publicKeyOf(certificate) ?? new Uint8Array(), keys.publicKey)) {
+    throw file.fault("privateKey", "it is not the certificate's key");
+  }
+  return {
+    name,
+    endpoints,
+    credentials: { keys, certificate: certificate.raw, caCertificate: ca.raw },
+    localCluster: file.has("localCluster") ? file.text("localCluster", String) : undefined,
+  };
+}
+
+export function expiryOf({ credentials }: Context): Date {
+  return new Date(new X509Certificate(credentials.certificate).validTo);
+}
+
+export function sameCluster(a: Context, b: Context): boolean {
+  return sameBytes(a.credentials.caCertificate, b.credentials.caCertificate);
+}
+
+/** Whether one can replace the other with nothing lost. */
+export function sameIdentity(a: Context, b: Context): boolean {
+  return sameCluster(a, b) && sameBytes(a.credentials.keys.publicKey, b.credentials.keys.publicKey);
+}

@@ -1,0 +1,95 @@
+import { createPrivateKey, X509Certificate } from "node:crypto";
+import { messageOf } from "../lib/errors.ts";
+import { type KeyPair, keyPairFromSeed } from "../lib/identity.ts";
+import { readUserText, userFileName } from "../lib/user-file.ts";
+
+const FORMAT = 1;
+const MAX_BYTES = 64 * 1024;
+
+export function renderKeyFile(fields: Readonly<Record<string, unknown>>): string {
+  return `${JSON.stringify({ format: FORMAT, ...fields }, null, 2)}\n`;
+}
+
+function parseObject(text: string): Record<string, unknown> {
+  if (text.trim() === "") throw new Error("it is empty");
+  let value: unknown;
+  try {
+    value = JSON.parse(text);
+  } catch (error) {
+    // The parser's own message quotes the text, which holds a private key.
+    const position = /position (\d+)/.exec(messageOf(error))?.[1];
+    const where = position ? ` at line ${text.slice(0, Number(position)).split("\n").length}` : "";
+    throw new Error(`it is not valid JSON${where}, so it may be cut short or edited`);
+  }
+  if (typeof value !== "object" || value === null || !("format" in value)) throw new Error('it has no "format" field');
+  if (String(value.format) === String(FORMAT)) return value;
+  throw new Error(`this cairnctl reads only format ${FORMAT}; a newer one may have written it`);
+}
+
+/** A versioned JSON file that holds keys. Each fault names the file and the field, and never quotes a secret. */
+export class KeyFile {
+  private constructor(
+    private readonly source: string,
+    private readonly fields: Readonly<Record<string, unknown>>,
+  ) {}
+
+  /** `kind` is what the file should be, such as "a context". */
+  static async read(path: string, kind: string): Promise<KeyFile> {
+    const text = await readUserText(path, MAX_BYTES);
+    try {
+      return new KeyFile(userFileName(path), parseObject(text));
+    } catch (error) {
+      throw new Error(`${userFileName(path)} cannot be read as ${kind}: ${messageOf(error)}`);
+    }
+  }
+
+  has(field: string): boolean {
+    return (this.fields[field] ?? undefined) !== undefined;
+  }
+
+  fault(field: string, cause: string): Error {
+    return new Error(`${this.source}: ${field}: ${cause}`);
+  }
+
+  text<T>(field: string, parse: (text: string) => T): T {
+    return this.item(field, this.fields[field], parse);
+  }
+
+  list<T>(field: string, limit: number, parse: (text: string) => T): T[] {
+    const items = this.fields[field];
+    if (!Array.isArray(items) || items.length === 0 || items.length > limit) {
+      throw this.fault(field, `expected a list of 1 to ${limit} items`);
+    }
+    return items.map((item, index) => this.item(`${field}[${index}]`, item, parse));
+  }
+
+  certificate(field: string): X509Certificate {
+    return this.pem(field, "a certificate", (pem) => new X509Certificate(pem));
+  }
+
+  keyPair(field: string): KeyPair {
+    return this.pem(field, "an Ed25519 private key", (pem) => {
+      const { crv, d = "" } = createPrivateKey(pem).export({ format: "jwk" });
+      return keyPairFromSeed(Buffer.from(crv === "Ed25519" ? d : "", "base64url"));
+    });
+  }
+
+  private pem<T>(field: string, kind: string, parse: (pem: string) => T): T {
+    return this.text(field, (pem) => {
+      try {
+        return parse(pem);
+      } catch {
+        throw new Error(`it is not ${kind} in PEM`);
+      }
+    });
+  }
+
+  private item<T>(field: string, value: unknown, parse: (text: string) => T): T {
+    if (typeof value !== "string") throw this.fault(field, value === undefined ? "it is missing" : "expected text");
+    try {
+      return parse(value.trim());
+    } catch (error) {
+      throw this.fault(field, messageOf(error));
+    }
+  }
+}

@@ -1,0 +1,102 @@
+import { join } from "node:path";
+import { parseEndpoint } from "../../lib/endpoint.ts";
+import { readIfPresent, writeAtomically } from "../../lib/files.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import { type ClusterConfiguration, ManagementRpc } from "../../proto/generated/index.ts";
+import { claimCluster } from "../claim.ts";
+import type { Context } from "../context-file.ts";
+import { saveContext } from "../contexts.ts";
+import { ensureOwner, ownerPath } from "../owner.ts";
+import { invite } from "../registration.ts";
+import { openSession, type Session } from "../session.ts";
+import { type Patience, waitForHealth } from "../waiting.ts";
+import type { LocalCluster, MachineOptions } from "./cluster.ts";
+import { admit, bootMachine, identify, type LocalNode, waitForRegistration } from "./enrolment.ts";
+
+/** What a local cluster is asked to be. */
+export interface Shape {
+  readonly controlPlanes: number;
+  readonly workers: number;
+  readonly kubernetes: boolean;
+}
+
+export interface Founding extends Shape {
+  readonly configuration?: Init<ClusterConfiguration> | undefined;
+  readonly machine?: MachineOptions | undefined;
+}
+
+/** The roles of each machine, in order. The first machine founds the cluster. */
+export function plannedRoles({ controlPlanes, workers }: Shape): string[][] {
+  return Array.from({ length: controlPlanes + workers }, (_, index) => (index < controlPlanes ? ["consensus"] : []));
+}
+
+const shapePath = (cluster: LocalCluster): string => join(cluster.directory, "shape.json");
+
+/** Undefined unless the cluster was founded to the end. */
+export async function readShape(cluster: LocalCluster): Promise<Shape | undefined> {
+  const bytes = await readIfPresent(shapePath(cluster));
+  const stored = bytes && JSON.parse(bytes.toString());
+  return stored?.format === 1 ? stored : undefined;
+}
+
+/** Claims a local cluster through one of its machines, and saves a context with the cluster's name. */
+export async function claimLocalCluster(cluster: LocalCluster, endpoint: string, patience: Patience): Promise<Context> {
+  const owner = await ensureOwner(ownerPath(cluster.directory));
+  const credentials = await claimCluster(parseEndpoint(endpoint), [owner], {}, patience);
+  const endpoints = (await cluster.machines()).map((machine) => parseEndpoint(machine.endpoint));
+  const context = { name: cluster.name, endpoints, credentials, localCluster: cluster.name };
+  await saveContext(context);
+  return context;
+}
+
+async function enrolOthers(cluster: LocalCluster, session: Session, founding: Founding, patience: Patience) {
+  const count = founding.controlPlanes + founding.workers - 1;
+  if (count === 0) return [];
+  const { signal, onProgress } = patience;
+  await waitForHealth(session.client, patience);
+  const { register } = await invite(session.client, {}, { signal });
+  onProgress?.(`Booting ${count} more ${count === 1 ? "machine" : "machines"}`);
+  const booting = [];
+  while (booting.length < count)
+    booting.push(await bootMachine(cluster, { register }, { ...founding.machine, signal }));
+  const nodes: LocalNode[] = [];
+  for (const machine of booting) {
+    const node = await identify(cluster, machine, patience);
+    await waitForRegistration(session, node, patience);
+    await admit(session, node, patience);
+    onProgress?.(`Approved ${node.name} as ${node.nodeId}`);
+    nodes.push(node);
+  }
+  return nodes;
+}
+
+/** Takes a cluster without machines to a healthy one of the given shape. The caller closes the session's client. */
+export async function foundCluster(
+  cluster: LocalCluster,
+  founding: Founding,
+  patience: Patience & { timeoutMs: number },
+): Promise<{ session: Session; nodes: LocalNode[] }> {
+  const { signal, onProgress } = patience;
+  const { controlPlanes, workers, kubernetes, configuration } = founding;
+  const { keys, claimSecret } = await ensureOwner(ownerPath(cluster.directory));
+  onProgress?.("Booting the first machine");
+  const bootstrap = { ownerPublicKey: keys.publicKey, claimSecret, configuration };
+  const booting = await bootMachine(cluster, { bootstrap }, { ...founding.machine, signal });
+  const first = await identify(cluster, booting, patience);
+  const session = openSession(await claimLocalCluster(cluster, first.endpoint, patience), patience.timeoutMs);
+  try {
+    onProgress?.(`Claimed the cluster, founded by ${first.name} as ${first.nodeId}`);
+    const nodes = [first, ...(await enrolOthers(cluster, session, founding, patience))];
+    await saveContext({ ...session.context, endpoints: nodes.map(({ endpoint }) => parseEndpoint(endpoint)) });
+    for (const [index, names] of plannedRoles(founding).entries()) {
+      const request = { id: nodes[index]?.nodeId, roles: Object.fromEntries(names.map((name) => [name, true])) };
+      if (names.length > 0) await session.client.unary(ManagementRpc.updateNodeRoles, request, { signal });
+    }
+    await writeAtomically(shapePath(cluster), `${JSON.stringify({ format: 1, controlPlanes, workers, kubernetes })}\n`);
+    await waitForHealth(session.client, patience);
+    return { session, nodes };
+  } catch (error) {
+    session.client.close();
+    throw error;
+  }
+}

@@ -1,0 +1,139 @@
+// Reaching one node's own service: through the control plane where that works, and directly where it does not.
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { type Credentials, publicKeyOf } from "../lib/certificates.ts";
+import { type Endpoint, formatEndpoint, parseEndpoint } from "../lib/endpoint.ts";
+import { messageOf } from "../lib/errors.ts";
+import { nodeIdFor } from "../lib/identity.ts";
+import { sameBytes } from "../lib/protobuf.ts";
+import { type Caller, Channel } from "../lib/rpc/channel.ts";
+import { type Presented, peekCertificates } from "../lib/rpc/first-contact.ts";
+import { Code, failedWith } from "../lib/rpc/status.ts";
+import { Health, type Node, NodeServiceRpc, NodeState } from "../proto/generated/index.ts";
+import { directEndpoint, endpointsOf } from "./addresses.ts";
+import type { Context } from "./context-file.ts";
+import { loadContext, selectedContextName } from "./contexts.ts";
+import { clusterDirectory } from "./local/record.ts";
+import { listNodes, matchNode, type Named, nameOf, pickNode } from "./nodes.ts";
+import { findOwner, ownerPath } from "./owner.ts";
+import type { GlobalOptions } from "./program.ts";
+import { type Session, withSession } from "./session.ts";
+import { progress } from "./terminal.ts";
+
+/** How long the control plane has to itself, before the dialled nodes are asked who they are. */
+const QUORUM_PATIENCE_MS = 3000;
+
+/** One node, and the way to its NodeService. */
+export interface Target extends Named {
+  readonly caller: Caller;
+  readonly timeoutMs: number;
+  /** Absent if the cluster was not asked, or could not answer. */
+  readonly record?: Node | undefined;
+}
+
+export function endpointOption(description: string): Option {
+  return new Option("--endpoint <host:port>", description).argParser((text) => {
+    try {
+      return parseEndpoint(text);
+    } catch (error) {
+      throw new InvalidArgumentError(messageOf(error));
+    }
+  });
+}
+
+export const directOption = (): Option =>
+  endpointOption("dial the node here, even if it is not enrolled or its storage is damaged");
+
+/** The ID of the node that holds the key which was presented. */
+export function presentedId({ leaf }: Presented): string {
+  const publicKey = publicKeyOf(leaf);
+  if (!publicKey) throw new Error("What answers there is not a Cairn node. Check the endpoint.");
+  return nodeIdFor(publicKey);
+}
+
+/** Whom a node may trust: the CA that it has or that its parameters name, or else its owner. */
+async function* identities(context: Context | undefined, caCertificate: Uint8Array): AsyncGenerator<Credentials> {
+  if (context) yield { ...context.credentials, caCertificate };
+  const local = context?.localCluster === undefined ? [] : [ownerPath(clusterDirectory(context.localCluster))];
+  for (const path of [...local, ownerPath()]) {
+    const owner = await findOwner(path);
+    if (owner) yield await (await import("./claim.ts")).ownerCredentials(owner, caCertificate);
+  }
+}
+
+/** Dials one node. Unless the context's CA vouches for it, only its whole ID does: that is most of its key. */
+export async function dialNode(
+  endpoint: Endpoint,
+  text: string,
+  context: Context | undefined,
+  timeoutMs: number,
+): Promise<Target & { caller: Channel }> {
+  const presented = await peekCertificates(endpoint, timeoutMs);
+  const [at, id] = [formatEndpoint(endpoint), presentedId(presented)];
+  const vouched = context && sameBytes(presented.root.raw, context.credentials.caCertificate);
+  if (!vouched && text !== id) {
+    throw new Error(`The node at ${at} says that it is ${id}, and no CA of yours vouches for it.
+If its console shows that ID, give the whole ID as the node.`);
+  }
+  for await (const credentials of identities(context, presented.root.raw)) {
+    const caller = new Channel(endpoint, credentials, id);
+    try {
+      const status = await caller.unary(NodeServiceRpc.getStatus, {}, { timeoutMs });
+      if (!matchNode([status], text)) throw new Error(`The node at ${at} is ${nameOf(status)}, not ${text}.`);
+      return { id, hostname: status.hostname, caller, timeoutMs };
+    } catch (error) {
+      caller.close();
+      if (!failedWith(error, Code.UNAUTHENTICATED)) throw error;
+    }
+  }
+  throw new Error(`${id} accepts none of your keys. Choose its cluster with --context, or read its console.`);
+}
+
+/** The first of the context's endpoints at which the node itself answers. */
+async function findAmongDialled({ context, timeoutMs }: Session, text: string): Promise<Target | undefined> {
+  const dial = (endpoint: Endpoint) => dialNode(endpoint, text, context, Math.min(timeoutMs, QUORUM_PATIENCE_MS));
+  const results = await Promise.allSettled((await endpointsOf(context)).map(dial));
+  const found = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+  const target = matchNode([...new Map(found.map((each) => [each.id, each])).values()], text);
+  for (const each of found) if (each !== target) each.caller.close();
+  return target && { ...target, timeoutMs };
+}
+
+/** The control plane passes calls on only to members that it can reach; any other node is dialled, if it can be. */
+async function reachRecorded({ client, context, timeoutMs }: Session, record: Node): Promise<Target> {
+  const forwarded = { id: record.id, hostname: record.hostname, caller: client, timeoutMs, record };
+  if (record.state === NodeState.NODE_STATE_UP && record.health === Health.HEALTHY) return forwarded;
+  const endpoint = await directEndpoint(context, record);
+  const direct = endpoint && (await dialNode(endpoint, record.id, context, QUORUM_PATIENCE_MS).catch(() => undefined));
+  return { ...forwarded, caller: direct?.caller ?? client };
+}
+
+export async function reachNode(session: Session, text: string): Promise<Target> {
+  const timeoutMs = Math.min(session.timeoutMs, QUORUM_PATIENCE_MS);
+  let nodes: Node[];
+  try {
+    nodes = await listNodes(session.client, { timeoutMs });
+  } catch (error) {
+    if (!failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)) throw error;
+    const target = await findAmongDialled(session, text);
+    if (target) progress(`The control plane does not answer; asking ${nameOf(target)} directly.`);
+    if (target) return target;
+    if (error.code === Code.UNAVAILABLE || timeoutMs === session.timeoutMs) throw error;
+    nodes = await listNodes(session.client, { timeoutMs: session.timeoutMs - timeoutMs });
+  }
+  // A node that cannot register has no record.
+  const stranger = matchNode(nodes, text) ? undefined : await findAmongDialled(session, text);
+  return stranger ?? reachRecorded(session, pickNode(nodes, text));
+}
+
+/** Makes the action of a command whose first operand is NODE and which takes `directOption`. */
+export function onNode<Args extends unknown[]>(action: (target: Target, ...args: Args) => Promise<void>) {
+  return async function (this: Command, text: string, ...args: Args): Promise<void> {
+    const options = this.optsWithGlobals<GlobalOptions & { endpoint?: Endpoint }>();
+    if (!options.endpoint) return withSession(this, async (session) => action(await reachNode(session, text), ...args));
+    // A node that is founding its cluster can be asked before there is any context.
+    const name = options.context ?? (await selectedContextName());
+    const context = name === undefined ? undefined : await loadContext(name);
+    const target = await dialNode(options.endpoint, text, context, options.timeout);
+    return action(target, ...args).finally(() => target.caller.close());
+  };
+}

@@ -1,0 +1,126 @@
+import { toMillis } from "../lib/protobuf.ts";
+import {
+  Health,
+  MachineState,
+  type MachineStatus,
+  Node,
+  NodeState,
+  type Role,
+  RolePhase,
+  type Runnable,
+  RunnableState,
+} from "../proto/generated/index.ts";
+import { formatDuration } from "./duration.ts";
+import { type Json, shortName, toJson } from "./messages.ts";
+import { table } from "./output.ts";
+
+/** Canonical JSON leaves out what is empty. Scripts are promised these fields all the same. */
+export function nodeJson(node: Node): Json {
+  const json = toJson(Node, node);
+  const status = { externalAddress: "", version: "", bootId: "", ...(json.status as Json | undefined) };
+  return {
+    id: "",
+    hostname: "",
+    state: NodeState[0],
+    health: "HEALTH_UNKNOWN",
+    roles: {},
+    labels: {},
+    ...json,
+    status,
+  };
+}
+
+function roleList({ roles, retiringRoles }: Node, withCauses = false): string[] {
+  const entry = (name: string, phase: string, { waitingFor }: Role): string => {
+    const notes = [phase === "active" ? "" : phase, withCauses && waitingFor ? `waiting for ${waitingFor}` : ""];
+    return notes.some(Boolean) ? `${name}(${notes.filter(Boolean).join(", ")})` : name;
+  };
+  return [
+    ...Object.entries(roles).map(([name, role]) => entry(name, shortName(RolePhase, role.phase).toLowerCase(), role)),
+    ...Object.entries(retiringRoles).map(([name, role]) => entry(name, "retiring", role)),
+  ].sort();
+}
+
+const labelList = ({ labels }: Node): string[] =>
+  Object.entries(labels)
+    .map(([key, value]) => `${key}=${value}`)
+    .sort();
+
+export const NODE_HEADER = ["ID", "HOSTNAME", "STATE", "HEALTH", "ADDRESS", "VERSION", "ROLES", "LABELS"];
+
+export function nodeRow(node: Node): string[] {
+  const { id, hostname, state, health, status } = node;
+  const condition = [shortName(NodeState, state), shortName(Health, health)];
+  const lists = [roleList(node).join(","), labelList(node).join(",")];
+  return [id, hostname, ...condition, status?.externalAddress, status?.version, ...lists].map((cell) => cell || "-");
+}
+
+export function nodeTable(nodes: readonly Node[]): string {
+  const sorted = nodes.toSorted((a, b) => a.hostname.localeCompare(b.hostname, "en", { numeric: true }));
+  return table([NODE_HEADER, ...sorted.map(nodeRow)]);
+}
+
+/** Named facts, one value to a line. A fact that is undefined is left out. */
+export function factSheet(facts: Readonly<Record<string, string | readonly string[] | undefined>>): string {
+  return table(
+    Object.entries(facts).flatMap(([name, value]) => {
+      const lines = value === undefined ? [] : [value].flat();
+      if (value?.length === 0) return [[`${name}:`, "-"]];
+      return lines.map((line, index) => [index === 0 ? `${name}:` : "", line]);
+    }),
+  );
+}
+
+/** What the cluster has on record and what the node says of itself. Either may be missing. */
+export function describeNode(record: Node | undefined, machine: MachineStatus | undefined): string {
+  const status = machine?.status ?? record?.status;
+  const heard = record?.timeSinceHeartbeat;
+  return factSheet({
+    ID: record?.id ?? machine?.id,
+    Hostname: record?.hostname ?? machine?.hostname,
+    State: record ? shortName(NodeState, record.state) : machine && shortName(MachineState, machine.state),
+    Health: record && shortName(Health, record.health),
+    Heartbeat: heard ? `${formatDuration(toMillis(heard))} ago` : undefined,
+    Roles: record ? roleList(record, true) : machine?.roles,
+    Labels: record && labelList(record),
+    Address: status?.externalAddress,
+    Version: status?.version,
+    "Boot ID": status?.bootId,
+    Uptime: machine?.uptime ? formatDuration(toMillis(machine.uptime)) : undefined,
+    "Init memory": machine && `${Math.round(machine.initMemoryBytes / 2 ** 20)} MiB`,
+    Leader: machine?.leaderId,
+    Links: machine?.links.map(({ name, up, mac, addresses }) =>
+      [name, up ? "up" : "down", mac, ...addresses].join(" "),
+    ),
+    Plugins: machine?.plugins.map(
+      ({ name, state, waitingFor }) => `${name}: ${state}${waitingFor && ` (${waitingFor})`}`,
+    ),
+    Problems: machine?.problems ?? record?.report?.problems,
+  });
+}
+
+/** Draws the supervision tree. A runnable hangs from the longest name that its own begins with. */
+export function runnableTree(runnables: readonly Runnable[]): string {
+  const parentOf = ({ name }: Runnable): Runnable | undefined =>
+    runnables.findLast((other) => name.startsWith(`${other.name}.`));
+  const children = new Map<Runnable | undefined, Runnable[]>();
+  for (const runnable of runnables) {
+    const parent = parentOf(runnable);
+    children.set(parent, [...(children.get(parent) ?? []), runnable]);
+  }
+  const rowsUnder = (parent: Runnable | undefined, indent: string): string[][] =>
+    (children.get(parent) ?? []).flatMap((runnable, index, { length }) => {
+      const [branch, trunk] = !parent ? ["", ""] : index === length - 1 ? ["└─ ", "   "] : ["├─ ", "│  "];
+      const { name, state, timeInState, restarts, pids, problem, lastError } = runnable;
+      const row = [
+        indent + branch + name,
+        shortName(RunnableState, state),
+        formatDuration(timeInState ? toMillis(timeInState) : 0),
+        String(restarts),
+        pids.join(",") || "-",
+        problem || (lastError && `last error: ${lastError}`),
+      ];
+      return [row, ...rowsUnder(runnable, indent + trunk)];
+    });
+  return table([["NAME", "STATE", "FOR", "RESTARTS", "PIDS", "NOTE"], ...rowsUnder(undefined, "")]);
+}

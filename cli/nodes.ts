@@ -1,0 +1,83 @@
+import { entryOf } from "../lib/protobuf.ts";
+import type { Caller, CallOptions } from "../lib/rpc/channel.ts";
+import { excerpt } from "../lib/text.ts";
+import { Health, ManagementRpc, type Node, NodeState, RolePhase } from "../proto/generated/index.ts";
+import { NotYet, type Patience, waitUntil } from "./waiting.ts";
+
+export interface Named {
+  readonly id: string;
+  readonly hostname: string;
+}
+
+/** The one node that NODE means: by ID, by hostname or by the start of an ID, in that order. */
+export function matchNode<N extends Named>(nodes: readonly N[], text: string): N | undefined {
+  const typed = text.toLowerCase();
+  const ways: ((node: N) => boolean)[] = [
+    ({ id }) => id === typed,
+    ({ hostname }) => hostname.toLowerCase() === typed,
+    ({ id }) => id.startsWith(typed) || id.startsWith(`cairn-${typed}`),
+  ];
+  const matches = typed === "" ? [] : (ways.map((way) => nodes.filter(way)).find(({ length }) => length > 0) ?? []);
+  if (matches.length <= 1) return matches[0];
+  const ids = matches.slice(0, 5).map(({ id }) => id);
+  throw new Error(`"${excerpt(text)}" fits ${matches.length} nodes, such as ${ids.join(", ")}. Give more of an ID.`);
+}
+
+export function pickNode(nodes: readonly Node[], text: string): Node {
+  const node = matchNode(nodes, text);
+  if (!node) throw new Error(`No node is called "${excerpt(text)}". "cairnctl node list" shows them.`);
+  return node;
+}
+
+export async function listNodes(client: Caller, call?: CallOptions): Promise<Node[]> {
+  return (await client.unary(ManagementRpc.getNodes, {}, call)).nodes;
+}
+
+export async function resolveNode(client: Caller, text: string): Promise<Node> {
+  return pickNode(await listNodes(client), text);
+}
+
+export async function nodeWithId(client: Caller, id: string, call?: CallOptions): Promise<Node | undefined> {
+  return (await client.unary(ManagementRpc.getNodes, { filter: `node.id == ${JSON.stringify(id)}` }, call)).nodes[0];
+}
+
+/** A node as messages name it. */
+export function nameOf({ id, hostname }: Named): string {
+  return hostname === "" || hostname === id ? id : `${hostname} (${id})`;
+}
+
+/** What keeps a role from being either in full service or wholly gone. */
+export function unsettledRole(node: Node, name: string): string | undefined {
+  const retiring = entryOf(node.retiringRoles, name);
+  if (retiring) return `${name} is being wound down${retiring.waitingFor && `, waiting for ${retiring.waitingFor}`}`;
+  const role = entryOf(node.roles, name);
+  if (!role) return undefined;
+  if (role.waitingFor) return `${name} is waiting for ${role.waitingFor}`;
+  if (role.phase !== RolePhase.ROLE_PHASE_ACTIVE) return `${name} is being taken in`;
+  return node.report?.healthyRoles.includes(name) ? undefined : `${name} is not healthy yet`;
+}
+
+/** What keeps a node from being in full service. */
+export function unreadiness(node: Node): string | undefined {
+  if (node.state !== NodeState.NODE_STATE_UP) return "it is not UP yet";
+  if (node.health !== Health.HEALTHY) return "it has sent no heartbeat";
+  return Object.keys(node.roles)
+    .map((role) => unsettledRole(node, role))
+    .find(Boolean);
+}
+
+/** Waits until `missing` finds nothing to say of a node's record. */
+export function waitForNode(
+  client: Caller,
+  named: Named,
+  patience: Patience,
+  missing: (node: Node) => string | undefined,
+): Promise<Node> {
+  return waitUntil(named.hostname || named.id, patience, async (call) => {
+    const node = await nodeWithId(client, named.id, call);
+    if (!node) throw new Error(`${nameOf(named)} has been deleted.`);
+    const cause = missing(node);
+    if (cause) throw new NotYet([cause, ...(node.report?.problems ?? [])].join("; "));
+    return node;
+  });
+}

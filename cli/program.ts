@@ -1,0 +1,57 @@
+import { readFileSync } from "node:fs";
+import { Command, Option } from "commander";
+import { projectPath } from "../image/project.ts";
+import { parseDuration } from "./duration.ts";
+
+/** The options that every command takes. */
+export interface GlobalOptions {
+  context?: string;
+  /** In milliseconds. */
+  timeout: number;
+}
+
+type AddCommands = (program: Command) => void;
+
+/** Every top-level command, in the order of the help. A module is loaded only when its command is asked for. */
+const COMMANDS: Readonly<Record<string, () => Promise<AddCommands>>> = {
+  local: async () => (await import("./commands/local.ts")).addLocalCommands,
+  image: async () => (await import("./commands/image.ts")).addImageCommands,
+  params: async () => (await import("./commands/params.ts")).addParamsCommands,
+  cluster: async () => (await import("./commands/cluster.ts")).addClusterCommands,
+  node: async () => (await import("./commands/node.ts")).addNodeCommands,
+  context: async () => (await import("./commands/context.ts")).addContextCommands,
+  completion: async () => (await import("./commands/completion.ts")).addCompletionCommands,
+  manual: async () => (await import("./commands/manual.ts")).addManualCommand,
+};
+
+/** The commands that speak of the others. */
+const DESCRIBING_ALL = ["completion", "manual"];
+
+const EPILOGUE = `
+Exit status: 0 success, 1 failure, 2 wrong usage.
+
+Example:
+  cairnctl local up && cairnctl node list`;
+
+/** The command tree that `args` need: with no arguments, all of it. */
+export async function buildProgram(args: readonly string[] = []): Promise<Command> {
+  const program = new Command("cairnctl")
+    .description("Build, run and manage Cairn clusters.")
+    .option("--context <name>", "the cluster to work on (default: the selected context)")
+    .addOption(
+      new Option("--timeout <duration>", "the deadline of each call")
+        .argParser((text) => parseDuration(text))
+        .default(30_000, "30s"),
+    )
+    .configureHelp({ showGlobalOptions: true })
+    .showHelpAfterError("Add --help for the usage and an example.")
+    .addHelpText("after", EPILOGUE)
+    .exitOverride();
+  const all = Object.keys(COMMANDS);
+  const named = all.filter((name) => args.includes(name));
+  // The program's own options are read wherever they stand, and "image build" has a --version of its own.
+  if (named.length === 0) program.version(JSON.parse(readFileSync(projectPath("package.json"), "utf8")).version);
+  const wanted = named.length === 0 || named.some((name) => DESCRIBING_ALL.includes(name)) ? all : named;
+  for (const add of await Promise.all(wanted.map((name) => COMMANDS[name]?.()))) add?.(program);
+  return program;
+}

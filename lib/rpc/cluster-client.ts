@@ -1,0 +1,216 @@
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type ClusterInfo, ManagementRpc } from "../../proto/generated/index.ts";
+import type { Credentials } from "../certificates.ts";
+import { type Endpoint, formatEndpoint } from "../endpoint.ts";
+import type { Init } from "../protobuf.ts";
+import { type Caller, type CallOptions, Channel } from "./channel.ts";
+import { type Method, REQUEST_ID } from "./method.ts";
+import { Code, ConnectionError, failedWith, RpcError } from "./status.ts";
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+const RETRY_MS = 150;
+/** A probe may be stuck behind a leader that has just died, while a new one would get through. */
+const FIRST_PROBE_MS = 2000;
+/** How long a node may be silent before the others are asked whether they can do better. */
+const SILENCE_MS = 500;
+
+export interface ClusterClientOptions {
+  /** Asked again whenever a node must be found, so the list may change. */
+  readonly endpoints: () => readonly Endpoint[] | Promise<readonly Endpoint[]>;
+  readonly credentials: Credentials;
+  /** For calls that set none. For a stream it bounds only the search for a node. */
+  readonly timeoutMs?: number | undefined;
+  /** Told of each node that is found to serve the cluster. */
+  readonly onReached?: ((endpoint: Endpoint, info: ClusterInfo) => Promise<void>) | undefined;
+}
+
+/** The latest failure at each endpoint, for the message of a call that gives up. */
+type Failures = Map<string, RpcError | undefined>;
+
+function describe(failures: Failures): string {
+  return [...failures]
+    .map(
+      ([at, error]) =>
+        `\n  ${error instanceof ConnectionError ? error.message : `${at}: ${error?.message ?? "no answer"}`}`,
+    )
+    .join("");
+}
+
+/** Runs work under a signal that aborts with `parent`, or once the work has ended. */
+async function scoped<T>(parent: AbortSignal | undefined, work: (scope: AbortController) => Promise<T>): Promise<T> {
+  parent?.throwIfAborted();
+  const scope = new AbortController();
+  const abort = (): void => scope.abort(parent?.reason);
+  parent?.addEventListener("abort", abort, { once: true });
+  try {
+    return await work(scope);
+  } catch (error) {
+    throw scope.signal.aborted ? scope.signal.reason : error;
+  } finally {
+    parent?.removeEventListener("abort", abort);
+    scope.abort();
+  }
+}
+
+/**
+ * Calls a cluster through whichever of its nodes serves it. A call that meets UNAVAILABLE is repeated, under the same
+ * request ID, until its deadline, so a change of leader fails none. If no endpoint connects, it fails at once.
+ */
+export class ClusterClient implements Caller {
+  readonly #options: ClusterClientOptions;
+  readonly #channels = new Map<string, Channel>();
+  #serving: Channel | undefined;
+  #closed = false;
+
+  constructor(options: ClusterClientOptions) {
+    this.#options = options;
+  }
+
+  unary<Request, Response>(
+    method: Method<Request, Response>,
+    request: Init<Request>,
+    options: CallOptions = {},
+  ): Promise<Response> {
+    const metadata = { [REQUEST_ID]: randomUUID(), ...options.metadata };
+    return this.#repeat(options, (channel, signal) =>
+      scoped(signal, (attempt) => {
+        this.#abandonIfSilent(channel, attempt).catch(() => {});
+        return channel.unary(method, request, { signal: attempt.signal, metadata });
+      }),
+    );
+  }
+
+  /** A stream is repeated only until its first response, and one of requests never: neither can be replayed. */
+  async *stream<Request, Response>(
+    method: Method<Request, Response>,
+    request: Init<Request> | AsyncIterable<Init<Request>>,
+    options: CallOptions = {},
+  ): AsyncGenerator<Response> {
+    const metadata = { [REQUEST_ID]: randomUUID(), ...options.metadata };
+    const deadline = performance.now() + this.#timeoutOf(options);
+    const left = (): number => Math.max(1, deadline - performance.now());
+    for (let begun = method.requestStream; ; await sleep(RETRY_MS)) {
+      // A node that served earlier may be frozen by now, and a quiet stream would not show it.
+      this.#serving = undefined;
+      const channel = await this.#repeat({ ...options, timeoutMs: left() }, async (found) => found);
+      const timeoutMs = options.timeoutMs === undefined ? undefined : left();
+      try {
+        for await (const response of channel.stream(method, request, { ...options, timeoutMs, metadata })) {
+          begun = true;
+          yield response;
+        }
+        return;
+      } catch (error) {
+        if (begun || !failedWith(error, Code.UNAVAILABLE) || left() < SILENCE_MS) throw error;
+      }
+    }
+  }
+
+  /** Where the next call would go. */
+  servingEndpoint(options: CallOptions = {}): Promise<Endpoint> {
+    return this.#repeat(options, async ({ endpoint }) => endpoint);
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const channel of this.#channels.values()) channel.close();
+  }
+
+  #timeoutOf(options: CallOptions): number {
+    return options.timeoutMs ?? this.#options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
+  }
+
+  #repeat<T>(options: CallOptions, attempt: (channel: Channel, signal: AbortSignal) => Promise<T>): Promise<T> {
+    const timeoutMs = this.#timeoutOf(options);
+    const failures: Failures = new Map();
+    return scoped(options.signal, async (call) => {
+      const timer = setTimeout(() => {
+        const message = `the cluster gave no answer within ${Math.round(timeoutMs) / 1000} s:${describe(failures)}`;
+        call.abort(new RpcError(Code.DEADLINE_EXCEEDED, message));
+      }, timeoutMs);
+      call.signal.addEventListener("abort", () => clearTimeout(timer));
+      for (;;) {
+        const channel = this.#serving ?? (await this.#findServing(failures, call.signal));
+        const at = formatEndpoint(channel.endpoint);
+        if (!failures.has(at)) failures.set(at, undefined);
+        try {
+          return await attempt(channel, call.signal);
+        } catch (error) {
+          if (!failedWith(error, Code.UNAVAILABLE)) throw error;
+          failures.set(at, error);
+          if (this.#serving !== channel) continue;
+          this.#serving = undefined;
+          await sleep(RETRY_MS, undefined, { signal: call.signal });
+        }
+      }
+    });
+  }
+
+  /** A node that loses power closes nothing. The call moves on when another answers a probe and this one does not. */
+  async #abandonIfSilent(channel: Channel, attempt: AbortController): Promise<void> {
+    const { signal } = attempt;
+    do await sleep(SILENCE_MS, undefined, { signal });
+    while ((await this.#findServing(new Map(), signal, channel)) === channel);
+    attempt.abort(new ConnectionError(`${formatEndpoint(channel.endpoint)}: no answer`));
+  }
+
+  /** Races a probe to every endpoint. Only probes race: the call itself goes to one node at a time. */
+  async #findServing(failures: Failures, signal: AbortSignal, favoured?: Channel): Promise<Channel> {
+    const endpoints = new Map((await this.#options.endpoints()).map((each) => [formatEndpoint(each), each]));
+    if (endpoints.size === 0) throw new ConnectionError("the cluster has no endpoint to connect to");
+    const latest: Failures = new Map();
+    const { channel, info } = await scoped(signal, (race) => {
+      const probes = [...endpoints].map(async ([at, endpoint]) => {
+        if (!failures.has(at)) failures.set(at, undefined);
+        if (favoured && this.#channels.get(at) !== favoured) await sleep(SILENCE_MS, 0, { signal: race.signal });
+        return this.#probe(endpoint, race.signal, (error) => {
+          failures.set(at, error);
+          latest.set(at, error);
+          if ([...endpoints.keys()].every((each) => latest.get(each) instanceof ConnectionError)) {
+            race.abort(new ConnectionError(`cannot connect to the cluster:${describe(latest)}`));
+          }
+        });
+      });
+      return Promise.race(probes);
+    });
+    this.#serving = channel;
+    if (info) await this.#options.onReached?.(channel.endpoint, info);
+    return channel;
+  }
+
+  /** Returns once the node serves the cluster. A refusal counts as service: the call itself will report it. */
+  async #probe(
+    endpoint: Endpoint,
+    signal: AbortSignal,
+    onFailure: (error: RpcError | undefined) => void,
+  ): Promise<{ channel: Channel; info?: ClusterInfo }> {
+    for (let timeoutMs = FIRST_PROBE_MS; ; await sleep(RETRY_MS, undefined, { signal })) {
+      const channel = this.#channelTo(endpoint);
+      try {
+        return { channel, info: await channel.unary(ManagementRpc.getClusterInfo, {}, { signal, timeoutMs }) };
+      } catch (error) {
+        signal.throwIfAborted();
+        if (!failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)) return { channel };
+        if (error instanceof ConnectionError) this.#discard(channel);
+        if (error.code === Code.DEADLINE_EXCEEDED) timeoutMs *= 2;
+        else onFailure(error);
+      }
+    }
+  }
+
+  #channelTo(endpoint: Endpoint): Channel {
+    if (this.#closed) throw new Error("the client is closed");
+    const at = formatEndpoint(endpoint);
+    const channel = this.#channels.get(at) ?? new Channel(endpoint, this.#options.credentials);
+    this.#channels.set(at, channel);
+    return channel;
+  }
+
+  /** A channel that has failed keeps failing through its backoff, even if the node is back. */
+  #discard(channel: Channel): void {
+    const at = formatEndpoint(channel.endpoint);
+    if (this.#channels.get(at) === channel) this.#channels.delete(at);
+    channel.close();
+  }
+}
