@@ -56,6 +56,8 @@ export interface Plugin<N extends Needs = Needs, Config = unknown> {
   drain?(scope: Scope, context: Resolved<N>): Promise<void> | void;
   /** 30 s by default. */
   readonly drainDeadlineMs?: number;
+  /** How long all of its work may take to stop, after the drain, before it is called stuck. 10 s by default. */
+  readonly stopDeadlineMs?: number;
   /** Removes what the plugin left on the node. Repeated, across reboots too, until it has succeeded once. */
   retire?(scope: Scope, context: { readonly directories: PluginDirectories }): Promise<void> | void;
 }

@@ -9,7 +9,7 @@ export type Activity =
   | { readonly phase: "stopping" | "stuck" | "retiring" };
 
 export interface Situation {
-  /** What `select` gave for each plugin. A plugin without an entry is undecided, and is left as it is. */
+  /** What `select` last gave for each plugin. A plugin without an entry is undecided, and is left as it is. */
   readonly selected: ReadonlyMap<string, unknown>;
   readonly activities: ReadonlyMap<string, Activity>;
   readonly offers: ReadonlyMap<string, Offer>;
@@ -32,8 +32,11 @@ export function plan(registry: Registry, situation: Situation): Step[] {
     const activity = activities.get(plugin.name);
     return activity?.phase === "running" && [...activity.offers].some(([name, offer]) => offers.get(name) !== offer);
   };
-  const providerIsLeaving = (plugin: Plugin): boolean =>
-    registry.plugins.some((provider) => dependentsOf(provider).includes(plugin.name) && isLeaving(provider));
+  const providersOf = ({ name }: Plugin): Plugin[] =>
+    registry.plugins.filter((other) => dependentsOf(other).includes(name));
+  // A drain would wait in vain for a provider that has itself lost what it needs.
+  const isStranded = (plugin: Plugin): boolean => lostANeed(plugin) || providersOf(plugin).some(isStranded);
+  const providerIsLeaving = (plugin: Plugin): boolean => providersOf(plugin).some(isLeaving);
   const isLeaving = (plugin: Plugin): boolean => {
     const activity = activities.get(plugin.name);
     if (activity?.phase !== "running") return activity !== undefined;
@@ -47,7 +50,7 @@ export function plan(registry: Registry, situation: Situation): Step[] {
     const activity = activities.get(plugin.name);
     if (activity) {
       const due = activity.phase === "running" && isLeaving(plugin) && !dependentsOf(plugin).some(holdsItsProviders);
-      return due ? [{ action: "stop", plugin, planned: !lostANeed(plugin) }] : [];
+      return due ? [{ action: "stop", plugin, planned: !isStranded(plugin) }] : [];
     }
     if (shuttingDown || !selected.has(plugin.name)) return [];
     const config = selected.get(plugin.name);

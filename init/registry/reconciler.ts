@@ -1,6 +1,7 @@
+import { isDeepStrictEqual } from "node:util";
 import { messageOf } from "../../lib/errors.ts";
 import type { ClusterConfiguration } from "../../proto/generated/index.ts";
-import { abortable, withDeadline } from "../runtime/clock.ts";
+import { abortable, type Clock, systemClock, withDeadline } from "../runtime/clock.ts";
 import type { Child, Runnable, Scope } from "../runtime/scope.ts";
 import { changes, until, Value, type Watchable } from "../runtime/value.ts";
 import type { PluginDirectories } from "../storage/directories.ts";
@@ -36,36 +37,48 @@ export class Reconciler {
   readonly #registry: Registry;
   readonly #services: Services;
   readonly #storage: PluginStorage;
+  readonly #clock: Clock;
   readonly #activities = new Value<ReadonlyMap<string, Activity>>(new Map());
   readonly #running = new Map<string, { child: Child; drain(): Promise<void> }>();
   readonly #shuttingDown = new Value(false);
-  readonly #states = new Value<readonly PluginState[]>([]);
+  readonly #states = new Value<readonly PluginState[]>([], isDeepStrictEqual);
+  /** The latest answer of each `select`. It stands while the facts are unknown, and if a later call throws. */
+  readonly #selected = new Map<string, unknown>();
 
-  constructor(registry: Registry, services: Services, storage: PluginStorage) {
+  constructor(registry: Registry, services: Services, storage: PluginStorage, clock: Clock = systemClock) {
     this.#registry = registry;
     this.#services = services;
     this.#storage = storage;
+    this.#clock = clock;
   }
 
   get states(): Watchable<readonly PluginState[]> {
     return this.#states;
   }
 
-  /** Runs the plugins as children of `scope`. While the facts are undefined nothing starts, and nothing stops. */
+  /** Runs the plugins as children of `scope`. While the facts are undefined, the last decisions stand. */
   async run(scope: Scope, facts: Watchable<Facts | undefined>): Promise<void> {
-    scope.defer(() => this.#activities.set(new Map()));
+    scope.defer(() => {
+      this.#running.clear();
+      this.#activities.set(new Map());
+      this.#publishStates();
+    });
+    scope.healthy();
+    let judged: Facts | undefined;
     const offers = this.#services.offers;
     for await (const _ of changes(scope.signal, facts, offers, this.#activities, this.#shuttingDown)) {
-      const selected = this.#select(scope, facts.get());
+      const known = facts.get();
+      if (known && known !== judged) this.#select(scope, known);
+      judged = known;
       const steps = plan(this.#registry, {
-        selected,
+        selected: this.#selected,
         activities: this.#activities.get(),
         offers: offers.get(),
         unretired: this.#storage.unretired(),
         shuttingDown: this.#shuttingDown.get(),
       });
       for (const step of steps) this.#take(scope, step);
-      this.#states.set(this.#registry.plugins.map((plugin) => this.#stateOf(plugin, selected)));
+      this.#publishStates();
     }
   }
 
@@ -77,26 +90,30 @@ export class Reconciler {
     );
   }
 
-  #select(scope: Scope, facts: Facts | undefined): Map<string, unknown> {
-    const selected = new Map<string, unknown>();
+  #select(scope: Scope, facts: Facts): void {
     const faults: string[] = [];
     for (const plugin of this.#registry.plugins) {
       try {
-        if (facts) selected.set(plugin.name, plugin.select(facts.node, facts.cluster));
+        this.#selected.set(plugin.name, plugin.select(facts.node, facts.cluster));
       } catch (error) {
         faults.push(`${plugin.name} could not decide whether to run: ${messageOf(error)}`);
       }
     }
     if (faults.length > 0) scope.problem(faults.join("; "));
     else scope.healthy();
-    return selected;
   }
 
-  #stateOf(plugin: Plugin, selected: ReadonlyMap<string, unknown>): PluginState {
+  #publishStates(): void {
+    this.#states.set(this.#registry.plugins.map((plugin) => this.#stateOf(plugin)));
+  }
+
+  #stateOf(plugin: Plugin): PluginState {
     const phase = this.#activities.get().get(plugin.name)?.phase;
-    if (phase || selected.get(plugin.name) === undefined) return { plugin, state: phase ?? "off", waitingFor: "" };
+    const isSelected = this.#selected.get(plugin.name) !== undefined;
+    if (phase || !isSelected) return { plugin, state: phase ?? "off", waitingFor: "" };
     const missing = neededServices(plugin).filter((name) => !this.#services.offers.get().has(name));
-    return { plugin, state: "waiting", waitingFor: missing.join(", ") || "its providers to restart" };
+    const otherwise = this.#shuttingDown.get() ? "the next boot" : "its providers to restart";
+    return { plugin, state: "waiting", waitingFor: missing.join(", ") || otherwise };
   }
 
   #take(scope: Scope, step: Step): void {
@@ -116,20 +133,21 @@ export class Reconciler {
       this.#services.provide(scope.signal, service, value);
     };
     let current: Scope | undefined;
-    const child = parent.run(plugin.name, async (scope) => {
+    const run: Runnable = async (scope) => {
       if (plugin.retire) await this.#storage.setUnretired(plugin.name, true);
       const directories = await this.#storage.directories(plugin.name);
       scope.signal.throwIfAborted();
       current = scope;
       await plugin.start(scope, { ...resolved, config, directories, provide });
       scope.done();
-    });
+    };
+    const child = parent.run(plugin.name, run, { stopDeadlineMs: plugin.stopDeadlineMs });
     const drain = async (): Promise<void> => {
       const scope = current;
       if (!plugin.drain || !scope || scope.signal.aborted) return;
-      await withDeadline(scope.signal, plugin.drainDeadlineMs ?? DRAIN_DEADLINE_MS, "it", (signal) =>
-        once(scope, "drain", signal, async (own) => plugin.drain?.(own, resolved)),
-      );
+      const work = (signal: AbortSignal): Promise<void> =>
+        once(scope, "drain", signal, (own) => plugin.drain?.(own, resolved));
+      await withDeadline(scope.signal, plugin.drainDeadlineMs ?? DRAIN_DEADLINE_MS, "it", work, this.#clock);
     };
     this.#running.set(plugin.name, { child, drain });
     const offers = new Map([...this.#services.offers.get()].filter(([name]) => neededServices(plugin).includes(name)));

@@ -1,3 +1,4 @@
+import { excerpt } from "../../lib/text.ts";
 import type { NodeReport, PluginStatus } from "../../proto/generated/index.ts";
 import { isUnder } from "../runtime/log-tree.ts";
 import type { RunnableStatus } from "../runtime/scope.ts";
@@ -5,6 +6,10 @@ import type { PluginState } from "./reconciler.ts";
 
 /** The runnable that the reconciler runs as, and so the first part of every plugin's name in the tree. */
 export const ROLE_SCOPE = "role";
+
+/** The limits that node.proto sets for a report. */
+const MAX_PROBLEMS = 16;
+const MAX_PROBLEM_LENGTH = 512;
 
 const isWell = ({ state, problem }: RunnableStatus): boolean => (state === "healthy" || state === "done") && !problem;
 
@@ -31,6 +36,8 @@ export function reportOf(plugins: readonly PluginStatus[], faults: readonly stri
       ...unsettled.map(
         ({ name, state, waitingFor }) => `${name} is ${state === "waiting" ? `waiting for ${waitingFor}` : state}`,
       ),
-    ],
+    ]
+      .slice(0, MAX_PROBLEMS)
+      .map((problem) => excerpt(problem, MAX_PROBLEM_LENGTH)),
   };
 }

@@ -1,6 +1,8 @@
 import type { AsyncLocalStorage } from "node:async_hooks";
 import { setMaxListeners } from "node:events";
+import { inspect } from "node:util";
 import type { Logger } from "pino";
+import { STABLE_MS } from "./backoff.ts";
 import type { Clock } from "./clock.ts";
 import type { Child, OwnedProcess, Runnable, RunnableState, RunnableStatus, RunOptions, Scope } from "./scope.ts";
 
@@ -28,8 +30,10 @@ export interface History {
 
 const NAME = /^[a-z0-9][a-z0-9-]{0,62}$/;
 
+/** Anything can be thrown, even a value that `String` refuses. */
 export function errorText(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  if (error instanceof Error) return error.message || error.name;
+  return typeof error === "string" ? error : inspect(error);
 }
 
 /** One run of a runnable, from its start until it, its children, its processes and its clean-up are all gone. */
@@ -37,8 +41,6 @@ export class Generation implements Scope {
   readonly name: string;
   readonly log: Logger;
   readonly signal: AbortSignal;
-  /** When the runnable first became healthy or done. */
-  healthySince: number | undefined;
   readonly #environment: Environment;
   readonly #history: History;
   readonly #onFailure: () => void;
@@ -50,6 +52,9 @@ export class Generation implements Scope {
   #state: RunnableState = "starting";
   #since: number;
   #problem: string | undefined;
+  #healthySince: number | undefined;
+  #wasStable = false;
+  #returned = false;
   #closed = false;
 
   constructor(environment: Environment, name: string, history: History, onFailure: () => void) {
@@ -95,7 +100,8 @@ export class Generation implements Scope {
   }
 
   done(): void {
-    this.#report("done", undefined);
+    // While starting, the problem is the previous run's failure, which is now over. One that this run said stays.
+    this.#report("done", this.#state === "starting" ? undefined : this.#problem);
   }
 
   problem(message: string): void {
@@ -124,8 +130,15 @@ export class Generation implements Scope {
       } catch (error) {
         this.fail(error);
       }
+      this.#returned = true;
     });
     this.#environment.notify();
+  }
+
+  /** Whether this run has at some time been healthy, without a break, for long enough to forget earlier failures. */
+  wasStable(): boolean {
+    const since = this.#healthySince;
+    return this.#wasStable || (since !== undefined && this.#environment.clock.now() - since >= STABLE_MS);
   }
 
   /** Charges an error to this run. Errors after the stop began are its consequences, not failures. */
@@ -143,14 +156,15 @@ export class Generation implements Scope {
     this.enter("stopping");
     void this.stopChildren();
     await Promise.all([this.#body, ...[...this.#children.values()].map((child) => child.gone)]);
-    for (let cleanup = this.#deferred.pop(); cleanup; cleanup = this.#deferred.pop()) await this.#cleanUp(cleanup);
     await Promise.allSettled([...this.#processes].map((process) => process.exited));
+    for (let cleanup = this.#deferred.pop(); cleanup; cleanup = this.#deferred.pop()) await this.#cleanUp(cleanup);
     this.#closed = true;
   }
 
   /** Aborts the signal and waits for each child until it is gone or past its deadline. */
   async stopChildren(): Promise<void> {
-    this.#abort.abort(new Error(`${this.name || "init"} is stopping`));
+    // An abort listener that throws is this runnable's fault, not that of whoever stops it.
+    this.#environment.current.run(this, () => this.#abort.abort(new Error(`${this.name || "init"} is stopping`)));
     await Promise.all([...this.#children.values()].map((child) => child.stop()));
   }
 
@@ -159,7 +173,8 @@ export class Generation implements Scope {
     const below = this.#below().filter((generation) => !generation.#closed);
     for (const generation of below) generation.overdue();
     for (const process of this.#processes) process.kill();
-    if (this.#closed || below.length > 0 || this.#state === "stuck") return;
+    const waitsOnlyForChildren = this.#returned && below.length > 0;
+    if (this.#closed || waitsOnlyForChildren || this.#state === "stuck") return;
     this.#problem = "did not stop by its deadline; its processes were killed";
     this.log.error(this.#problem);
     this.enter("stuck");
@@ -191,7 +206,8 @@ export class Generation implements Scope {
 
   #report(state: RunnableState, problem: string | undefined): void {
     if (this.signal.aborted || (state === this.#state && problem === this.#problem)) return;
-    if (problem === undefined) this.healthySince ??= this.#environment.clock.now();
+    this.#wasStable = this.wasStable();
+    this.#healthySince = problem === undefined ? (this.#healthySince ?? this.#environment.clock.now()) : undefined;
     this.#problem = problem;
     this.enter(state);
   }

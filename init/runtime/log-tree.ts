@@ -40,7 +40,7 @@ export interface LogBatch {
 export const MAX_LINE = 8192;
 const BUFFER_BYTES = 256 * 1024;
 const MAX_NAMES = 256;
-const READER_QUEUE = 2000;
+const READER_BYTES = 1024 * 1024;
 const ENTRY_OVERHEAD = 96;
 
 const sizeOf = (entry: LogEntry): number => entry.message.length + entry.fields.length + ENTRY_OVERHEAD;
@@ -48,6 +48,31 @@ const sizeOf = (entry: LogEntry): number => entry.message.length + entry.fields.
 /** Copies as it cuts: a slice of a string would keep the whole of it in memory. */
 const cut = (text: string): string =>
   text.length <= MAX_LINE ? text : `${Buffer.from(text.slice(0, MAX_LINE)).toString()} [cut]`;
+
+/** Cut JSON would not parse, so overlong fields become the text of a single one. */
+function encodeFields(fields: Readonly<Record<string, unknown>>): string {
+  if (Object.keys(fields).length === 0) return "";
+  const json = JSON.stringify(fields);
+  return json.length <= MAX_LINE ? json : JSON.stringify({ cut: json.slice(0, MAX_LINE / 2) });
+}
+
+/** The latest entries that fit in so many bytes. */
+class Backlog {
+  readonly entries: LogEntry[] = [];
+  dropped = 0;
+  #room: number;
+
+  constructor(bytes: number) {
+    this.#room = bytes;
+  }
+
+  push(entry: LogEntry): void {
+    this.entries.push(entry);
+    for (this.#room -= sizeOf(entry); this.#room < 0; this.dropped++) {
+      this.#room += sizeOf(this.entries.shift() ?? entry);
+    }
+  }
+}
 
 export function isUnder(name: string, prefix: string): boolean {
   return prefix === "" || name === prefix || name.startsWith(`${prefix}.`);
@@ -63,17 +88,19 @@ function levelOfPino(level: number): Level {
 
 /** Logs by dotted name. Each name has a bounded buffer, so a noisy runnable pushes out only its own history. */
 export class LogTree {
-  readonly #buffers = new Map<string, { entries: LogEntry[]; bytes: number }>();
+  readonly #buffers = new Map<string, Backlog>();
   readonly #readers = new Set<(entry: LogEntry) => void>();
   readonly #pino: Logger;
   #sequence = 0;
 
   constructor() {
     const write = (line: string): void => {
-      const { level, runnable, msg, ...fields } = JSON.parse(line);
+      const { level, runnable, msg, logged, ...bindings } = JSON.parse(line);
+      const fields = { ...bindings, ...logged };
       this.append(String(runnable), { level: levelOfPino(level), message: String(msg ?? ""), fields });
     };
-    this.#pino = pino({ level: "debug", base: null, timestamp: false }, { write });
+    // Nested, a field that is called "level" or "runnable" cannot move its line in the tree.
+    this.#pino = pino({ level: "debug", base: null, timestamp: false, nestedKey: "logged" }, { write });
   }
 
   logger(name: string): Logger {
@@ -87,16 +114,14 @@ export class LogTree {
       name,
       level,
       message: cut(message),
-      fields: Object.keys(fields).length > 0 ? cut(JSON.stringify(fields)) : "",
+      fields: encodeFields(fields),
     };
-    const buffer = this.#buffers.get(name) ?? { entries: [], bytes: 0 };
+    const buffer = this.#buffers.get(name) ?? new Backlog(BUFFER_BYTES);
     // Inserting anew keeps the map in order of last use, so the name that has been silent longest is dropped first.
     this.#buffers.delete(name);
     this.#buffers.set(name, buffer);
     if (this.#buffers.size > MAX_NAMES) this.#buffers.delete(this.#buffers.keys().next().value ?? "");
-    buffer.entries.push(entry);
-    buffer.bytes += sizeOf(entry);
-    while (buffer.bytes > BUFFER_BYTES) buffer.bytes -= sizeOf(buffer.entries.shift() ?? entry);
+    buffer.push(entry);
     for (const reader of this.#readers) reader(entry);
   }
 
@@ -115,11 +140,10 @@ export class LogTree {
   /** The backlog, then new entries, with no gap between. Writers never wait: a slow reader loses entries and is told. */
   async *follow(signal: AbortSignal, query: LogQuery): AsyncGenerator<LogBatch> {
     const arrivals = new Value(0);
-    let entries: LogEntry[] = [];
-    let dropped = 0;
+    let unread = new Backlog(READER_BYTES);
     const reader = (entry: LogEntry): void => {
       if (!matches(entry, query)) return;
-      if (entries.push(entry) > READER_QUEUE) dropped += entries.splice(0, READER_QUEUE / 2).length;
+      unread.push(entry);
       arrivals.set(entry.sequence + 1);
     };
     const leave = (): void => void this.#readers.delete(reader);
@@ -128,11 +152,10 @@ export class LogTree {
     try {
       yield { entries: this.read(query), dropped: 0 };
       for await (const _ of changes(signal, arrivals)) {
+        const { entries, dropped } = unread;
         if (entries.length === 0) continue;
-        const batch = { entries, dropped };
-        entries = [];
-        dropped = 0;
-        yield batch;
+        unread = new Backlog(READER_BYTES);
+        yield { entries, dropped };
       }
     } finally {
       leave();

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { basename } from "node:path";
-import type { Readable } from "node:stream";
+import { Readable } from "node:stream";
 import { settlesWithin } from "./clock.ts";
 import { type LogLine, MAX_LINE } from "./log-tree.ts";
 import type { Scope } from "./scope.ts";
@@ -10,6 +10,8 @@ const TERM_GRACE_MS = 7000;
 /** A descendant may hold the pipes open for ever, so the last output is awaited only this long after the exit. */
 const FLUSH_MS = 1000;
 const MAX_OUTPUT = 16 * 1024 * 1024;
+/** How much of a program's last words an error quotes. */
+const MAX_QUOTE = 1000;
 
 export interface ProcessSpec {
   readonly command: string;
@@ -20,6 +22,8 @@ export interface ProcessSpec {
   /** Turns a line of output into a log line, or into nothing. By default each line is logged at "info". */
   readonly parse?: (line: string, stream: "stdout" | "stderr") => LogLine | undefined;
   readonly onStart?: (pid: number) => void;
+  /** The time between SIGTERM and SIGKILL, 7 s by default. Keep it below the runnable's stop deadline. */
+  readonly graceMs?: number;
 }
 
 export interface Exit {
@@ -44,11 +48,14 @@ function start(scope: Scope, spec: ProcessSpec): Started {
   const closed = new Promise((resolve) => child.once("close", resolve));
   const ended = new Promise<Exit>((resolve, reject) => {
     child.once("exit", (code, signal) => resolve({ code, signal }));
-    child.on("error", (error) => reject(new Error(`cannot run ${spec.command}: ${error.message}`)));
+    child.on("error", (error) => {
+      if (child.pid === undefined) reject(new Error(`cannot run ${spec.command}: ${error.message}`));
+    });
   });
-  child.stdin.on("error", () => {}).end(spec.input);
   const { pid, stdout, stderr } = child;
-  if (pid === undefined) return { stdout, stderr, exited: ended };
+  // When descriptors have run out, a child that failed to start has no pipes at all.
+  if (pid === undefined) return { stdout: Readable.from([]), stderr: Readable.from([]), exited: ended };
+  child.stdin.on("error", () => {}).end(spec.input);
 
   const kill = (): void => {
     try {
@@ -59,7 +66,7 @@ function start(scope: Scope, spec: ProcessSpec): Started {
   };
   const terminate = (): void => {
     child.kill("SIGTERM");
-    void settlesWithin(TERM_GRACE_MS, ended).then((inTime) => inTime || kill());
+    void settlesWithin(spec.graceMs ?? TERM_GRACE_MS, ended).then((inTime) => inTime || kill());
   };
   const disown = scope.own({ pid, exited: ended, kill });
   scope.signal.addEventListener("abort", terminate, { once: true });
@@ -84,28 +91,39 @@ function readLines(stream: Readable, onLine: (line: string) => void): void {
     const lines = (pending + chunk).split("\n");
     pending = (lines.pop() ?? "").slice(0, 8 * MAX_LINE);
     for (const line of lines) if (line.trim()) onLine(line.trimEnd());
+    // One chunk for each turn of the event loop, so that a program which floods its output holds up only itself.
+    stream.pause();
+    setImmediate(() => stream.resume());
   });
   stream.on("end", () => pending.trim() && onLine(pending.trimEnd()));
+}
+
+/** A line that the parser chokes on is logged as it is: it is no reason to restart the daemon. */
+function parseLine({ parse }: ProcessSpec, message: string, stream: "stdout" | "stderr"): LogLine | undefined {
+  try {
+    return parse ? parse(message, stream) : { level: "info", message };
+  } catch {
+    return { level: "info", message };
+  }
 }
 
 /** Runs a daemon with its output in the scope's log. Throws when it exits, which a daemon should not do. */
 export async function runProcess(scope: Scope, spec: ProcessSpec): Promise<never> {
   const started = start(scope, spec);
-  const parse = spec.parse ?? ((message: string): LogLine => ({ level: "info", message }));
   let last: LogLine | undefined;
   for (const stream of ["stdout", "stderr"] as const) {
     readLines(started[stream], (text) => {
-      const line = parse(text, stream);
+      const line = parseLine(spec, text, stream);
       if (!line) return;
       last = line;
-      // The two fields that place a line in the tree are not the program's to set.
-      const { level: _level, runnable: _runnable, ...fields } = line.fields ?? {};
-      scope.log[line.level](fields, "%s", line.message);
+      scope.log[line.level](line.fields ?? {}, "%s", line.message);
     });
   }
   const exit = await started.exited;
   scope.signal.throwIfAborted();
-  throw new Error(describeExit(spec.command, exit) + (last && !exit.signal ? `: ${last.message}` : ""));
+  throw new Error(
+    describeExit(spec.command, exit) + (last && !exit.signal ? `: ${last.message.slice(0, MAX_QUOTE)}` : ""),
+  );
 }
 
 export interface ExecuteOptions extends Pick<ProcessSpec, "env" | "input"> {
@@ -130,12 +148,13 @@ export async function execute(
   const output = { stdout: "", stderr: "" };
   for (const stream of ["stdout", "stderr"] as const) {
     started[stream].setEncoding("utf8").on("data", (chunk: string) => {
-      if (output[stream].length < MAX_OUTPUT) output[stream] += chunk;
+      if (output[stream].length <= MAX_OUTPUT) output[stream] += chunk;
     });
   }
   const exit = await started.exited;
   scope.signal.throwIfAborted();
+  if (output.stdout.length > MAX_OUTPUT) throw new Error(`${basename(command)} wrote more than the limit of 16 MiB`);
   if (exit.code !== null && accept.includes(exit.code)) return { code: exit.code, ...output };
-  const said = (output.stderr.trim() || output.stdout.trim()).slice(-1000);
+  const said = (output.stderr.trim() || output.stdout.trim()).slice(-MAX_QUOTE);
   throw new Error(describeExit(command, exit) + (said ? `: ${said}` : ""));
 }

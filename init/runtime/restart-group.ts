@@ -1,4 +1,4 @@
-import { backoffMs, STABLE_MS } from "./backoff.ts";
+import { backoffMs } from "./backoff.ts";
 import { settlesWithin, sleep } from "./clock.ts";
 import { type Environment, Generation, type History, type Supervised } from "./generation.ts";
 import type { Runnable, RunOptions } from "./scope.ts";
@@ -64,8 +64,7 @@ export class RestartGroup implements Supervised {
       const end = (): void => {
         if (ended) return;
         ended = true;
-        const now = this.#environment.clock.now();
-        const stable = this.#generations.every(({ healthySince }) => now - (healthySince ?? now) >= STABLE_MS);
+        const stable = this.#generations.every((generation) => generation.wasStable());
         void this.#close().then(() => resolve(stable));
       };
       this.#endGeneration = end;

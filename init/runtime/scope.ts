@@ -16,7 +16,7 @@ export interface Scope {
   run(name: string, runnable: Runnable, options?: RunOptions): Child;
   /** Starts children that restart together when any of them fails. */
   group(runnables: Record<string, Runnable>, options?: RunOptions): Child;
-  /** Registers clean-up. It runs in reverse order, once the runnable has returned and its children are gone. */
+  /** Registers clean-up. It runs in reverse order, once the runnable, its children and its processes are gone. */
   defer(cleanup: () => Promise<void> | void): void;
   /** Says that a probe has passed, and clears the problem. */
   healthy(): void;
@@ -29,7 +29,10 @@ export interface Scope {
 }
 
 export interface RunOptions {
-  /** How long a stop may take before the runnable is called stuck and its processes are killed. Default 10 s. */
+  /**
+   * How long a stop may take before the runnable is called stuck and its processes are killed. Default 10 s. When an
+   * ancestor stops, its deadline applies too.
+   */
   readonly stopDeadlineMs?: number;
 }
 

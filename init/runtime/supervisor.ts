@@ -1,10 +1,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import { type Clock, systemClock } from "./clock.ts";
+import { type Clock, settlesWithin, systemClock } from "./clock.ts";
 import { type Environment, errorText, Generation } from "./generation.ts";
 import type { LogTree } from "./log-tree.ts";
 import { RestartGroup } from "./restart-group.ts";
 import type { RunnableStatus, Scope } from "./scope.ts";
 import { Value, type Watchable } from "./value.ts";
+
+const ROOT_CLEAN_UP_MS = 1000;
 
 export interface SupervisorOptions {
   readonly logs: LogTree;
@@ -62,24 +64,24 @@ export class Supervisor {
     const culprit = this.#environment.current.getStore();
     if (culprit?.signal.aborted) culprit.log.debug(`stray error after its stop: ${errorText(error)}`);
     else if (culprit) culprit.fail(error);
-    else this.#root.log.error(`stray error: ${error instanceof Error ? error.stack : String(error)}`);
+    else this.#root.log.error(`stray error: ${error instanceof Error ? error.stack : errorText(error)}`);
   }
 
   /** Stops every top-level runnable at once. Resolves, by their deadlines, to the names of those that are stuck. */
   async stop(): Promise<string[]> {
     await this.#root.stopChildren();
-    return this.tree().flatMap(({ name, state }) => (state === "stuck" ? [name] : []));
+    const stuck = this.tree().flatMap(({ name, state }) => (state === "stuck" ? [name] : []));
+    if (stuck.length === 0) await settlesWithin(ROOT_CLEAN_UP_MS, this.#root.close(), this.#environment.clock);
+    return stuck;
   }
 
   /** Folds the changes of one turn into one, and keeps watchers off the stack of the runnable that changed. */
   #notify(): void {
     if (this.#notifying) return;
     this.#notifying = true;
-    this.#environment.current.exit(() =>
-      queueMicrotask(() => {
-        this.#notifying = false;
-        this.#revision.update((revision) => revision + 1);
-      }),
-    );
+    queueMicrotask(() => {
+      this.#notifying = false;
+      this.#revision.update((revision) => revision + 1);
+    });
   }
 }

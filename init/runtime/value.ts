@@ -1,7 +1,9 @@
+import { AsyncResource } from "node:async_hooks";
+
 /** A value that changes over time. Readers see the latest state, not every state in between. */
 export interface Watchable<T> {
   get(): T;
-  /** Calls `listener` after each change, until the signal aborts. */
+  /** Calls `listener` after each change, until the signal aborts. What it throws is a stray error of the subscriber. */
   subscribe(signal: AbortSignal, listener: (value: T) => void): void;
 }
 
@@ -34,7 +36,14 @@ export class Value<T> implements Watchable<T> {
 
   subscribe(signal: AbortSignal, listener: (value: T) => void): void {
     if (signal.aborted) return;
-    const own = (value: T): void => listener(value);
+    const subscriber = new AsyncResource("subscription");
+    const own = (value: T): void => {
+      try {
+        subscriber.runInAsyncScope(listener, undefined, value);
+      } catch (error) {
+        subscriber.runInAsyncScope(() => void Promise.reject(error));
+      }
+    };
     this.#listeners.add(own);
     signal.addEventListener("abort", () => this.#listeners.delete(own), { once: true });
   }
@@ -53,7 +62,12 @@ export async function* changes(signal: AbortSignal, ...sources: Watchable<unknow
     wake();
   };
   for (const source of sources) source.subscribe(reading.signal, notify);
-  signal.addEventListener("abort", notify);
+  // Leaves the sources at once: a reader that is stuck elsewhere would never reach the `finally`.
+  const leave = (): void => {
+    reading.abort();
+    notify();
+  };
+  signal.addEventListener("abort", leave, { once: true });
   try {
     for (;;) {
       if (!changed) await new Promise<void>((resolve) => (wake = resolve));
@@ -62,7 +76,7 @@ export async function* changes(signal: AbortSignal, ...sources: Watchable<unknow
       yield;
     }
   } finally {
-    signal.removeEventListener("abort", notify);
+    signal.removeEventListener("abort", leave);
     reading.abort();
   }
 }

@@ -1,0 +1,135 @@
+import { existsSync, readFileSync } from "node:fs";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import t from "tap";
+import { sleep } from "../../init/runtime/clock.ts";
+import { LogTree, MAX_LINE } from "../../init/runtime/log-tree.ts";
+import { execute, runProcess } from "../../init/runtime/processes.ts";
+import { Supervisor } from "../../init/runtime/supervisor.ts";
+import { pending } from "../harness/supervision.ts";
+
+const shell = (script, more = {}) => ({ command: "sh", args: ["-c", script], ...more });
+
+function setUp(t) {
+  const logs = new LogTree();
+  const supervisor = new Supervisor({ logs });
+  t.teardown(() => supervisor.stop());
+  const entries = () => logs.read({ prefix: "", level: "debug" });
+  return { supervisor, root: supervisor.root, entries, lines: () => entries().map(({ message }) => message) };
+}
+
+async function eventually(condition) {
+  for (const deadline = AbortSignal.timeout(60_000); !condition(); ) await sleep(deadline, 10);
+}
+
+/** An orphan stays a zombie where the host's own init does not reap. */
+function isDead(pid) {
+  try {
+    return /\) Z /.test(readFileSync(`/proc/${pid}/stat`, "utf8"));
+  } catch {
+    return true;
+  }
+}
+
+t.test("a program gets its input, its arguments as they are, and only the environment given", async (t) => {
+  const { root } = setUp(t);
+  t.strictSame(await execute(root, "cat", [], { input: "héllo" }), { code: 0, stdout: "héllo", stderr: "" });
+  t.equal((await execute(root, "echo", ["$HOME; *"])).stdout, "$HOME; *\n");
+  t.match((await execute(root, "env", [], { env: { A: "1" } })).stdout, /^PATH=[^\n]+\nA=1\n$/);
+  t.equal((await execute(root, "true", [], { input: Buffer.alloc(4 << 20) })).code, 0);
+});
+
+t.test("a failure names the program, how it ended and what it said", async (t) => {
+  const { root } = setUp(t);
+  const failing = ["-c", "echo no disk >&2; exit 3"];
+  await t.rejects(execute(root, "sh", failing), { message: "sh exited with status 3: no disk" });
+  await t.rejects(execute(root, "sh", ["-c", "kill -9 $$"]), { message: "sh was killed by SIGKILL" });
+  await t.rejects(execute(root, "/no/such", []), /cannot run \/no\/such: .*ENOENT/);
+  await t.rejects(runProcess(root, { command: "/no/such" }), /cannot run \/no\/such/);
+  t.equal((await execute(root, "sh", failing, { accept: [3] })).code, 3);
+});
+
+t.test("output past the limit is an error, never a shortened result", async (t) => {
+  await t.rejects(execute(setUp(t).root, "head", ["-c", "17M", "/dev/zero"]), /head wrote more than the limit/);
+});
+
+t.test("a daemon's output is logged line by line, and even a clean exit is a failure", async (t) => {
+  const { root, lines } = setUp(t);
+  const script = String.raw`printf '50%%s\r\n\n'; head -c 1000000 /dev/zero | tr '\0' x; printf '\nlast'`;
+  await t.rejects(runProcess(root, shell(script)), { message: "sh exited with status 0: last" });
+  t.strictSame(lines(), ["50%s", `${"x".repeat(MAX_LINE)} [cut]`, "last"]);
+});
+
+t.test("a parser sets levels and drops lines, and a line that it chokes on is logged as it is", async (t) => {
+  const { root, entries } = setUp(t);
+  const input = '{"level":"warn","message":"slow","fields":{"ms":9}}\nnull\npanic: oh\n';
+  await t.rejects(runProcess(root, { command: "cat", input, parse: (line) => JSON.parse(line) ?? undefined }));
+  t.strictSame(
+    entries().map(({ level, message, fields }) => [level, message, fields]),
+    [
+      ["warn", "slow", '{"ms":9}'],
+      ["info", "panic: oh", ""],
+    ],
+  );
+});
+
+t.test("a killed daemon is started again, and the tree shows only its new process", async (t) => {
+  const { root, supervisor } = setUp(t);
+  const pids = [];
+  root.run("a", (scope) => runProcess(scope, shell("exec sleep 600", { onStart: (pid) => pids.push(pid) })));
+  await eventually(() => pids.length === 1);
+  process.kill(pids[0], "SIGKILL");
+  await eventually(() => pids.length === 2);
+  t.match(supervisor.tree(), [{ restarts: 1, lastError: "sh was killed by SIGKILL" }]);
+  t.strictSame(supervisor.tree()[0].pids, [pids[1]]);
+  t.strictSame(
+    pids.map((pid) => supervisor.ownsProcess(pid)),
+    [false, true],
+  );
+});
+
+t.test("a stop sends SIGTERM, keeps the last words, and ends the daemon's own children", async (t) => {
+  const { root, lines } = setUp(t);
+  const script = "trap 'echo bye; exit' TERM; sleep 600 & echo $!; wait";
+  const child = root.run("a", (scope) => runProcess(scope, shell(script)));
+  await eventually(() => lines().length > 0);
+  t.equal(await child.stop(), true);
+  t.equal(lines()[1], "bye");
+  await eventually(() => isDead(lines()[0]));
+});
+
+const deaf = "trap '' TERM; echo $$; exec sleep 600";
+
+t.test("a daemon that ignores SIGTERM is killed after its grace, and before the clean-up", async (t) => {
+  const { root, lines } = setUp(t);
+  let aliveAtCleanUp;
+  const child = root.run("a", (scope) => {
+    scope.defer(() => (aliveAtCleanUp = existsSync(`/proc/${lines()[0]}`)));
+    runProcess(scope, shell(deaf, { graceMs: 50 })).catch(() => {});
+    scope.done();
+  });
+  await eventually(() => lines().length > 0);
+  t.equal(await child.stop(), true);
+  t.equal(aliveAtCleanUp, false);
+});
+
+t.test("a stuck runnable's process is killed at the deadline", async (t) => {
+  const { root, lines } = setUp(t);
+  const stuck = (scope) => runProcess(scope, shell(deaf, { graceMs: 600_000 })).catch(() => pending().promise);
+  const child = root.run("a", stuck, { stopDeadlineMs: 50 });
+  await eventually(() => lines().length > 0);
+  t.equal(await child.stop(), false);
+  await eventually(() => isDead(lines()[0]));
+});
+
+t.test("a daemon that floods its output gets a bounded share of each turn of the event loop", async (t) => {
+  const { root } = setUp(t);
+  let bytes = 0;
+  const parse = (line) => void (bytes += line.length);
+  root.run("a", (scope) => runProcess(scope, { command: "yes", args: ["y".repeat(20)], parse }));
+  let most = 0;
+  for (let before = 0; bytes < 20e6; before = bytes) {
+    await nextTurn();
+    most = Math.max(most, bytes - before);
+  }
+  t.ok(most <= 256 * 1024, `at most ${most} bytes in one turn`);
+});
