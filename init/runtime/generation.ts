@@ -28,6 +28,8 @@ export interface History {
   lastError: string | undefined;
 }
 
+/** The time that clean-up gets when the deadline is already past. */
+export const LATE_GRACE_MS = 1000;
 const NAME = /^[a-z0-9][a-z0-9-]{0,62}$/;
 
 /** Anything can be thrown, even a value that `String` refuses. */
@@ -55,6 +57,7 @@ export class Generation implements Scope {
   #healthySince: number | undefined;
   #wasStable = false;
   #returned = false;
+  #late = false;
   #closed = false;
 
   constructor(environment: Environment, name: string, history: History, onFailure: () => void) {
@@ -156,9 +159,12 @@ export class Generation implements Scope {
     this.enter("stopping");
     void this.stopChildren();
     await Promise.all([this.#body, ...[...this.#children.values()].map((child) => child.gone)]);
+    // A child has used up the deadline. What is left gets a moment before it is blamed too.
+    const cancel = this.#late ? this.#environment.clock.after(LATE_GRACE_MS, () => this.overdue()) : undefined;
     await Promise.allSettled([...this.#processes].map((process) => process.exited));
     for (let cleanup = this.#deferred.pop(); cleanup; cleanup = this.#deferred.pop()) await this.#cleanUp(cleanup);
     this.#closed = true;
+    cancel?.();
   }
 
   /** Aborts the signal and waits for each child until it is gone or past its deadline. */
@@ -170,6 +176,7 @@ export class Generation implements Scope {
 
   /** The stop's deadline has passed: kills the subtree's processes and names the runnables that are holding it up. */
   overdue(): void {
+    this.#late = true;
     const below = this.#below().filter((generation) => !generation.#closed);
     for (const generation of below) generation.overdue();
     for (const process of this.#processes) process.kill();

@@ -1,12 +1,10 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { type Clock, settlesWithin, systemClock } from "./clock.ts";
-import { type Environment, errorText, Generation } from "./generation.ts";
+import { type Environment, errorText, Generation, LATE_GRACE_MS } from "./generation.ts";
 import type { LogTree } from "./log-tree.ts";
 import { RestartGroup } from "./restart-group.ts";
 import type { RunnableStatus, Scope } from "./scope.ts";
 import { Value, type Watchable } from "./value.ts";
-
-const ROOT_CLEAN_UP_MS = 1000;
 
 export interface SupervisorOptions {
   readonly logs: LogTree;
@@ -70,9 +68,9 @@ export class Supervisor {
   /** Stops every top-level runnable at once. Resolves, by their deadlines, to the names of those that are stuck. */
   async stop(): Promise<string[]> {
     await this.#root.stopChildren();
-    const stuck = this.tree().flatMap(({ name, state }) => (state === "stuck" ? [name] : []));
-    if (stuck.length === 0) await settlesWithin(ROOT_CLEAN_UP_MS, this.#root.close(), this.#environment.clock);
-    return stuck;
+    const stuck = (): string[] => this.tree().flatMap(({ name, state }) => (state === "stuck" ? [name] : []));
+    if (stuck().length === 0) await settlesWithin(LATE_GRACE_MS, this.#root.close(), this.#environment.clock);
+    return stuck();
   }
 
   /** Folds the changes of one turn into one, and keeps watchers off the stack of the runnable that changed. */

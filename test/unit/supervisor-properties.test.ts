@@ -96,9 +96,10 @@ async function apply(world, { action, target, thenWait }) {
 }
 
 async function stopAndCheck(world) {
-  const stopped = world.supervisor.stop();
-  await world.clock.advance(10_000);
-  await stopped;
+  let stopped = false;
+  void world.supervisor.stop().then(() => (stopped = true));
+  await world.clock.advance(11_000);
+  assert.ok(stopped, "the stop outlasted its deadline");
   await world.clock.advance(200_000);
   assert.deepEqual(world.faults, []);
   assert.deepEqual([...world.live.keys(), ...world.supervisor.tree()], []);

@@ -186,6 +186,21 @@ t.test("a stuck parent is named beside its stuck child, and so is a clean-up tha
   t.equal(await child.stop(), false);
 });
 
+t.test("a clean-up that hangs is named even when a slow child took the blame at the deadline", async (t) => {
+  const { root, clock, states } = fakeSupervision();
+  const child = root.run("a", (scope) => {
+    scope.defer(() => pending().promise);
+    scope.run("b", () => clock.delay(12_000));
+    scope.done();
+  });
+  await clock.advance();
+  void child.stop();
+  await clock.advance(10_000);
+  t.strictSame(states(), { a: "stopping", "a.b": "stuck" });
+  await clock.advance(3000);
+  t.strictSame(states(), { a: "stuck" });
+});
+
 t.test("a stop ends a backoff at once, and the root's clean-up runs last", async (t) => {
   const { root, clock, supervisor } = fakeSupervision();
   let left;
