@@ -1,5 +1,5 @@
 import { randomBytes, webcrypto } from "node:crypto";
-import type { Extension, JsonGeneralName, JsonName, Name } from "@peculiar/x509";
+import type { Extension, JsonGeneralName, Name } from "@peculiar/x509";
 import { ANY_NODE_NAME, NODE_UNIT, USER_UNIT } from "./certificates.ts";
 import { type KeyPair, nodeIdFor, publicKeyInfo } from "./identity.ts";
 
@@ -55,8 +55,10 @@ async function signingKey(keys: KeyPair): Promise<CryptoKey> {
   return (await webcrypto.subtle.importKey("pkcs8", der, ED25519, false, ["sign"])) as CryptoKey;
 }
 
-function subjectOf({ commonName, organization, unit }: Profile): JsonName {
-  return [...(organization ? [{ O: [organization] }] : []), ...(unit ? [{ OU: [unit] }] : []), { CN: [commonName] }];
+/** Values are typed, because the library reads quotes, "\" and "#" in a plain string as escapes. */
+function subjectOf(x509: Library, { commonName, organization, unit }: Profile): Name {
+  const parts = Object.entries({ O: organization, OU: unit, CN: commonName });
+  return new x509.Name(parts.flatMap(([type, utf8String]) => (utf8String ? [{ [type]: [{ utf8String }] }] : [])));
 }
 
 function leafExtensions(x509: Library, { dnsNames = [], addresses = [] }: Profile): Extension[] {
@@ -74,7 +76,7 @@ function leafExtensions(x509: Library, { dnsNames = [], addresses = [] }: Profil
 }
 
 async function sign(
-  signer: { keys: KeyPair; name: JsonName | Name },
+  signer: { keys: KeyPair; name: Name },
   publicKey: Uint8Array,
   profile: Profile,
   extensions: Extension[],
@@ -83,7 +85,7 @@ async function sign(
   const parameters = {
     // The fixed first digit keeps the number positive and its length the same wherever it is printed.
     serialNumber: `4${randomBytes(16).toString("hex").slice(1)}`,
-    subject: subjectOf(profile),
+    subject: subjectOf(x509, profile),
     issuer: signer.name,
     notBefore: new Date(NOT_BEFORE_MS),
     notAfter: profile.expires ?? new Date(NEVER_MS),
@@ -103,7 +105,7 @@ async function nameOf(authority: Authority): Promise<Name> {
 export async function createAuthority(purpose: string, keys: KeyPair): Promise<Authority> {
   const x509 = await library();
   const profile = { commonName: `${purpose} ${Buffer.from(keys.publicKey.subarray(0, 8)).toString("hex")}` };
-  const certificate = await sign({ keys, name: subjectOf(profile) }, keys.publicKey, profile, [
+  const certificate = await sign({ keys, name: subjectOf(x509, profile) }, keys.publicKey, profile, [
     new x509.BasicConstraintsExtension(true, 0, true),
     new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
   ]);
@@ -117,7 +119,8 @@ export async function issue(authority: Authority, publicKey: Uint8Array, profile
 
 /** A certificate that proves only that its holder has the key. */
 export async function selfSign(keys: KeyPair, profile: Profile): Promise<Buffer> {
-  return sign({ keys, name: subjectOf(profile) }, keys.publicKey, profile, leafExtensions(await library(), profile));
+  const x509 = await library();
+  return sign({ keys, name: subjectOf(x509, profile) }, keys.publicKey, profile, leafExtensions(x509, profile));
 }
 
 /** A CRL in DER, for serial numbers in hex. */

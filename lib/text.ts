@@ -9,5 +9,5 @@ export function printable(text: string): string {
 
 /** Shortens text to `limit` characters for a message that quotes it. */
 export function excerpt(text: string, limit = 80): string {
-  return text.length <= limit ? text : `${text.slice(0, limit - 3)}...`;
+  return text.length <= limit ? text : `${text.slice(0, limit - 3).replace(/[\ud800-\udbff]$/, "")}...`;
 }

@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import t from "tap";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
@@ -149,6 +150,12 @@ refuses("length, depth and cost are limited", [
   [`duration("${"1".repeat(2000)}") > duration("1s")`, /not a duration/],
   ['cel.bind(a, "x", a + a) == ""', /no function bind/],
 ]);
+
+t.test("the manual's examples are valid", async (t) => {
+  const examples = [...readFileSync("docs/filters.md", "utf8").matchAll(/^\| [a-z ]+ \| `([^`]*node\.[^`]*)` \|$/gm)];
+  t.ok(examples.length > 5);
+  for (const [, filter] of examples) t.doesNotThrow(() => selected(filter), filter);
+});
 
 t.test("any text is either refused as an invalid argument or judges every node", async (t) => {
   const atoms = ["node", "node.labels", "node.roles", "node.id", "node.status", "x", "1", '"a"', "[]", "{}", "null"];
