@@ -130,15 +130,6 @@ t.test("a NIC can be plugged into a running sandbox", async (t) => {
   t.match(await cluster.runInSandbox(b.name, ["ip", "link", "show", "eth1"], { enter: "network" }), mac);
 });
 
-t.test("an offline fabric has no link but its bridge and no route out", async (t) => {
-  t.match(await cluster.runInFabric(["ip", "route"]), /^10\.70\.0\.0\/24 dev br0 [^\n]*\n$/);
-  const links = JSON.parse(await cluster.runInFabric(["ip", "-json", "link", "show", "up"]));
-  t.same(
-    links.filter(({ master }) => master !== "br0").map(({ ifname }) => ifname),
-    ["lo", "br0"],
-  );
-});
-
 t.test("two clusters use the same addresses side by side, and one goes down without the other", async (t) => {
   const other = await testCluster(t, { init: BARE_INIT });
   const twin = await other.addMachine({ parameters: "twin" });

@@ -24,11 +24,14 @@ export async function waitUntilUp(cluster: LocalCluster, ...machines: Machine[])
     await waitFor(`${machine.name} to answer`, () => evaluate(machine, "true", 5000), { cluster });
 }
 
-/** Whether one machine gets an answer from another across the fabric. */
-export function reaches(from: Machine, to: Machine) {
+/** Whether a machine can open a TCP connection. */
+export function connects(from: Machine, address: string, port: number) {
   const probe = `new Promise((resolve) => {
-    const socket = process.getBuiltinModule("net").connect({ host: "${to.address}", port: 7835, timeout: 2000 });
+    const socket = process.getBuiltinModule("net").connect({ host: "${address}", port: ${port}, timeout: 2000 });
     for (const event of ["connect", "timeout", "error"]) socket.on(event, () => (socket.destroy(), resolve(event === "connect")));
   })`;
   return evaluate(from, probe);
 }
+
+/** Whether one machine gets an answer from another across the fabric. */
+export const reaches = (from: Machine, to: Machine) => connects(from, to.address, 7835);
