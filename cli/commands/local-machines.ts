@@ -1,6 +1,5 @@
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
-import { stripVTControlCharacters } from "node:util";
 import type { Command } from "commander";
 import { messageOf } from "../../lib/errors.ts";
 import { printable } from "../../lib/text.ts";
@@ -10,6 +9,9 @@ import { type OutputOptions, outputOption, show, subcommand, table } from "../ou
 import { confirm, progress, UsageError } from "../terminal.ts";
 
 const NAME_OPTION = ["--name <name>", "the local cluster (default: the selected context's, or the only one)"] as const;
+
+/** ECMA-48's form. Node's own filter misses the firmware's mode changes, and swallows text up to a bell. */
+const CONTROL_SEQUENCE = /\p{Cc}\[[0-?]*[ -/]*[@-~]/gu;
 
 const ACTIONS = {
   kill: { summary: "cut the power of machines", done: "power cut" },
@@ -78,7 +80,7 @@ async function showConsole(node: string, { follow }: { follow?: boolean }, comma
   const text = follow ? cluster.followConsole(name) : [await cluster.console(name)];
   // The firmware clears the screen and moves the cursor; none of that is for the user's terminal.
   for await (const line of createInterface({ input: Readable.from(text), crlfDelay: Number.POSITIVE_INFINITY })) {
-    process.stdout.write(`${printable(stripVTControlCharacters(line))}\n`);
+    process.stdout.write(`${printable(line.replace(CONTROL_SEQUENCE, ""))}\n`);
   }
 }
 

@@ -28,7 +28,6 @@ interface UpFlags extends Shape, OutputOptions {
 
 async function bootSource({ driver, image }: UpFlags, signal: AbortSignal): Promise<Partial<ClusterOptions>> {
   if (image !== undefined) return { image };
-  requireHost("image");
   const job = { signal, onProgress: progress };
   await rebundleInit(job);
   return driver === "qemu" ? { image: (await buildImage(job)).raw } : { root: await buildRoot(job) };
@@ -37,6 +36,7 @@ async function bootSource({ driver, image }: UpFlags, signal: AbortSignal): Prom
 /** An interrupted cluster is removed. One that fails is kept, for its consoles say why. */
 async function create(flags: UpFlags, timeoutMs: number, signal: AbortSignal): Promise<Session> {
   const { name, driver, offline = false } = flags;
+  if (flags.image === undefined) requireHost("image", driver);
   await checkHost(driver, offline);
   const cluster = await LocalCluster.create({ ...(await bootSource(flags, signal)), name, driver, offline, signal });
   if (driver === "qemu" && cluster.accelerator === "tcg")
