@@ -28,10 +28,11 @@ export class FakeClock {
   }
 
   /** Fires the timers that are due within `ms`, in order, letting promises settle before and after each. */
-  async advance(ms = 0) {
+  async advance(ms = 0, isFarEnough = () => false) {
     const end = this.#now + ms;
     for (;;) {
       await nextTurn();
+      if (isFarEnough()) return;
       const [next] = [...this.#timers].sort((a, b) => a.at - b.at);
       if (!next || next.at > end) break;
       this.#timers.delete(next);
@@ -51,6 +52,8 @@ export function fakeSupervision(random = () => 0) {
     clock,
     supervisor,
     root: supervisor.root,
+    /** Goes no further than needed, so that a timer which was left behind has not run out. */
+    untilAllGone: (ms) => clock.advance(ms, () => supervisor.tree().length === 0),
     states: () => Object.fromEntries(supervisor.tree().map(({ name, state }) => [name, state])),
     logged: (prefix = "") => logs.read({ prefix, level: "debug" }).map(({ message }) => message),
   };

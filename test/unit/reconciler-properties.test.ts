@@ -63,6 +63,7 @@ function simulate(all) {
         context.provide(scope, { name }, run);
         scope.healthy();
         await abortable(scope.signal, run.crash.promise);
+        throw new Error("crashed");
       },
       drain(scope) {
         const own = live.get(name);
@@ -100,7 +101,7 @@ function holds(name, seed, check) {
       await play(world, steps);
       await check(world, all, lastRoles);
       void world.supervisor.stop();
-      await world.clock.advance(SETTLE_MS);
+      await world.untilAllGone(SETTLE_MS);
       assert.deepEqual(world.faults, []);
       assert.deepEqual([...world.live.keys(), ...world.supervisor.tree(), ...world.services.offers.get()], []);
       assert.equal(world.clock.pending, 0, "timers are left");

@@ -98,9 +98,9 @@ async function apply(world, { action, target, thenWait }) {
 async function stopAndCheck(world) {
   let stopped = false;
   void world.supervisor.stop().then(() => (stopped = true));
-  await world.clock.advance(11_000);
+  await world.clock.advance(11_000, () => stopped);
   assert.ok(stopped, "the stop outlasted its deadline");
-  await world.clock.advance(200_000);
+  await world.untilAllGone(200_000);
   assert.deepEqual(world.faults, []);
   assert.deepEqual([...world.live.keys(), ...world.supervisor.tree()], []);
   assert.equal(world.clock.pending, 0, "timers are left");
