@@ -4,6 +4,7 @@ import {
   Environment,
   EvaluationError,
   ParseError,
+  type ParseResult,
 } from "@marcbachmann/cel-js";
 import { messageOf } from "../../lib/errors.ts";
 import { nearest } from "../../lib/parameters/faults.ts";
@@ -119,7 +120,7 @@ function compilePatternOf(call: ASTNode): [string, Pattern] {
 }
 
 /** Parses, with calls redirected to our own has() and matches(). A macro is chosen while parsing, hence two passes. */
-function parse(environment: Environment, text: string): ReturnType<Environment["parse"]> {
+function parse(environment: Environment, text: string): ParseResult {
   let redirected = text;
   for (const part of partsOf(environment.parse(text).ast)) {
     checkCall(environment, part);
@@ -131,6 +132,20 @@ function parse(environment: Environment, text: string): ReturnType<Environment["
     if (part.op === "rcall" && calledName(part) === "matches") part.args[0] = MATCHES;
   }
   return program;
+}
+
+function isTrue(program: ParseResult, node: unknown): boolean {
+  // Each missing key builds an Error, perhaps thousands in a loop, and most of an Error's cost is its stack.
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return program({ node }) === true;
+  } catch (error) {
+    if (error instanceof EvaluationError) return false;
+    throw error;
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
 }
 
 /**
@@ -162,14 +177,7 @@ export function compileNodeFilter(text: string): (node: Node) => boolean {
     }
     for (const part of partsOf(program.ast)) if (calledName(part) === MATCHES) patterns.set(...compilePatternOf(part));
 
-    return (node) => {
-      try {
-        return program({ node: schema.root.convert(node) }) === true;
-      } catch (failure) {
-        if (failure instanceof EvaluationError) return false;
-        throw failure;
-      }
-    };
+    return (node) => isTrue(program, schema.root.convert(node));
   } catch (error) {
     throw explain(error, schema);
   }
