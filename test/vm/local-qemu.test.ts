@@ -46,11 +46,10 @@ async function answers() {
   return (await cluster.runInFabric([process.execPath, "--eval", probe])).trim() === "true";
 }
 const untilItAnswers = () => waitFor("the machine to answer", answers, { cluster });
-const UP = { ID: /^cairn-/, Addresses: /10\.70\.0\.11/ };
-let summary: Record<string, string>;
+const summary = await waitForSummary(cluster, machine.name, { ID: /^cairn-/, Addresses: /10\.70\.0\.11/ });
 
 t.test("without root, the image boots from NVMe past an exact copy of itself, and drives an Intel NIC", async (t) => {
-  summary = await waitForSummary(cluster, machine.name, UP);
+  t.match(await cluster.dhcpLog(), `DHCPACK(br0) ${machine.address} ${machine.mac}`);
   t.equal((await stat(`/proc/${machine.pid}`)).uid, NOBODY);
   const sameEsp = (disk) => run("cmp", [`--bytes=${ESP.startBytes + ESP.sizeBytes}`, image, disk]);
   await t.resolves(sameEsp(machine.extraDisks[0]), "the copy is untouched");
