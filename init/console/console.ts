@@ -1,9 +1,9 @@
 import { KERNEL_LOG_NAME } from "../machine/kernel-log.ts";
 import type { Machine } from "../machine/machine.ts";
-import { sleep } from "../runtime/clock.ts";
+import { sleep, withDeadline } from "../runtime/clock.ts";
 import type { LogEntry, LogTree } from "../runtime/log-tree.ts";
 import type { Runnable } from "../runtime/scope.ts";
-import { changes, Value, type Watchable } from "../runtime/value.ts";
+import { changes, until, Value, type Watchable } from "../runtime/value.ts";
 import { SHUTDOWN_LOG_NAME } from "../shutdown.ts";
 import { formatEntry, formatSummary, type Summary } from "./layout.ts";
 import type { Terminal } from "./terminal.ts";
@@ -12,6 +12,8 @@ import { Throttle } from "./throttle.ts";
 const BOOT_LOG_NAME = "boot";
 /** A summary is held back this long, so that states that pass in a moment do not fill the screen. */
 const SUMMARY_PAUSE_MS = 500;
+/** Until there is an ID or a problem, a summary is news only if the boot is slow. */
+const FIRST_SUMMARY_MS = 15_000;
 /** After this many other lines the summary is about to leave a 25-line screen, and is printed again. */
 const LINES_BETWEEN_SUMMARIES = 16;
 
@@ -55,6 +57,9 @@ export function showConsole(terminal: Terminal, logs: LogTree, summary: Watchabl
       }
     };
     const showSummaries = async (): Promise<void> => {
+      const telling = (signal: AbortSignal): Promise<true> =>
+        until(signal, summary, ({ id, problems }) => id !== undefined || problems.length > 0);
+      await withDeadline(scope.signal, FIRST_SUMMARY_MS, "something to tell", telling).catch(() => {});
       let shown = "";
       for await (const _ of changes(scope.signal, summary, linesSinceSummary)) {
         await sleep(scope.signal, SUMMARY_PAUSE_MS);

@@ -9,7 +9,7 @@ import type { Leases } from "./lease.ts";
 import { runMonitor } from "./monitor.ts";
 import { OBSERVE, type Observed, parseObserved } from "./observed.ts";
 import { type Plan, planNetwork } from "./plan.ts";
-import { type NetworkStatus, shortfalls, statusOf } from "./status.ts";
+import { expectedLeases, type NetworkStatus, shortfalls, statusOf } from "./status.ts";
 
 /** At boot, drivers, carriers and leases normally take this long at most, and are no problem until then. */
 const PATIENCE_MS = 10_000;
@@ -48,6 +48,7 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
   const wake = (): void => events.update((count) => count + 1);
   const patient = new Value(true);
   const clients = new DhcpClients(scope, state.leases);
+  const listed = (): boolean => Boolean(state.network.get()?.interfaces.length);
   let foreign = new Set<string>();
   let cancelRetry = (): void => {};
   scope.defer(systemClock.after(PATIENCE_MS, () => patient.set(false)));
@@ -62,7 +63,7 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
       const { observed, refusal } = await applyAndObserve(scope, commands, state.sandbox);
       const plan = planNetwork(state.network.get(), observed, state.leases.get(), state.plan.get());
       state.plan.set(plan);
-      state.status.set(statusOf(plan, observed));
+      state.status.set(statusOf(plan, observed, patient.get() ? expectedLeases(plan, observed, listed()) : []));
       await clients.keep(clientsFor(plan, observed, state.hostname.get()));
       commands = commandsFor(plan, observed);
       if (commands.length === 0) return { observed };
@@ -89,7 +90,7 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
     cancelRetry();
     if (blocked) cancelRetry = systemClock.after(RETRY_MS, wake);
 
-    const waiting = shortfalls(plan, observed, Boolean(state.network.get()?.interfaces.length));
+    const waiting = shortfalls(plan, observed, listed());
     if (blocked || (waiting.length > 0 && !patient.get())) scope.problem([blocked ?? [], waiting].flat().join("; "));
     else if (waiting.length === 0) scope.healthy();
   }

@@ -26,8 +26,18 @@ function ownAddresses(planned: LinkPlan, link: ObservedLink): ObservedAddress[] 
   return [...fixed, ...(planned.dhcpMetric ? link.addresses.filter(isLeased) : [])];
 }
 
-/** IPv4 before IPv6, then the best default route, then the settings' order. The order of events plays no part. */
-function chooseExternal(plan: Plan, observed: Observed): string {
+/** The metrics of the leases that should come soon. A link that was only tried, and has no carrier, may be a spare. */
+export function expectedLeases(plan: Plan, observed: Observed, listed: boolean): number[] {
+  return inUse(plan, observed).flatMap(({ planned: { dhcpMetric }, link }) =>
+    dhcpMetric && (listed || link.carrier) && !link.addresses.some(isLeased) ? [dhcpMetric] : [],
+  );
+}
+
+/**
+ * IPv4 before IPv6, then the best default route, then the settings' order. The order of events plays no part: while an
+ * `expected` lease would win there is no external address yet, rather than one that is about to change.
+ */
+function chooseExternal(plan: Plan, observed: Observed, expected: readonly number[] = []): string {
   const candidates = inUse(plan, observed).flatMap(({ planned, link }) =>
     ownAddresses(planned, link).map(({ address, family }) => {
       const everywhere = family === 4 ? "0.0.0.0/0" : "::/0";
@@ -35,12 +45,13 @@ function chooseExternal(plan: Plan, observed: Observed): string {
       return { address, family, metric: Math.min(2 ** 32, ...defaults.map(({ metric }) => metric)) };
     }),
   );
-  return candidates.sort((a, b) => a.family - b.family || a.metric - b.metric)[0]?.address ?? "";
+  const leases = expected.map((metric) => ({ address: "", family: 4, metric }));
+  return [...candidates, ...leases].sort((a, b) => a.family - b.family || a.metric - b.metric)[0]?.address ?? "";
 }
 
-export function statusOf(plan: Plan, observed: Observed): NetworkStatus {
+export function statusOf(plan: Plan, observed: Observed, expected: readonly number[] = []): NetworkStatus {
   const used = inUse(plan, observed);
-  const externalAddress = chooseExternal(plan, observed);
+  const externalAddress = chooseExternal(plan, observed, expected);
   const all = used.flatMap(({ link }) => link.addresses.map(({ address }) => address));
   const links = observed.links.flatMap((link): LinkStatus[] => {
     const planned = used.find((each) => each.link === link)?.planned;

@@ -3,7 +3,7 @@ import { commandsFor } from "../../init/network/commands.ts";
 import { leaseAfter } from "../../init/network/lease.ts";
 import { hostsFile, resolvConf } from "../../init/network/name-files.ts";
 import { EMPTY_PLAN, planNetwork } from "../../init/network/plan.ts";
-import { shortfalls, statusOf } from "../../init/network/status.ts";
+import { expectedLeases, shortfalls, statusOf } from "../../init/network/status.ts";
 import { chronyArguments, timeSources } from "../../init/network/time.ts";
 import { BondMode, Network } from "../../proto/generated/index.ts";
 
@@ -89,6 +89,15 @@ t.test("the external address is that of the link with the best default route", a
   const external = (observed) => statusOf(plan([], observed), observed).externalAddress;
   t.equal(external(seen(links)), "192.0.2.10");
   t.equal(external(seen(links, [{ link: "eth1", to: "0.0.0.0/0", via: "", metric: 1001 }])), "198.51.100.10");
+});
+
+t.test("there is no external address while a lease that would replace it is expected", async (t) => {
+  const external = (interfaces, ...links) => {
+    const [planned, observed] = [plan(interfaces, seen(links)), seen(links)];
+    return statusOf(planned, observed, expectedLeases(planned, observed, interfaces.length > 0)).externalAddress;
+  };
+  t.equal(external([STATIC, { name: "eth1", dhcp: true }], up(0, "192.0.2.10"), link(1)), "");
+  t.equal(external([], up(0, "192.0.2.10", true), link(1)), "192.0.2.10", "a spare link is not waited for");
 });
 
 t.test("an unplugged link is a problem only if the settings list it", async (t) => {
