@@ -152,7 +152,7 @@ refuses("length, depth and cost are limited", [
 ]);
 
 t.test("the manual's examples are valid", async (t) => {
-  const examples = [...readFileSync("docs/filters.md", "utf8").matchAll(/^\| [a-z ]+ \| `([^`]*node\.[^`]*)` \|$/gm)];
+  const examples = [...readFileSync("docs/filters.md", "utf8").matchAll(/^\| [a-z ]+ \| `([^`]*node\.[^`]*)` +\|$/gm)];
   t.ok(examples.length > 5);
   for (const [, filter] of examples) t.doesNotThrow(() => selected(filter), filter);
 });
