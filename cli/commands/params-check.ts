@@ -1,21 +1,21 @@
 import type { Command } from "commander";
-import protojson from "protobufjs/ext/protojson.js";
+import { explainParameters } from "../../lib/parameters/explain.ts";
+import { readParametersFile } from "../../lib/parameters/file.ts";
 import { NodeParameters } from "../../proto/generated/index.ts";
+import { type Json, toJson } from "../messages.ts";
 import { type OutputOptions, outputOption, show, subcommand, table } from "../output.ts";
 
 /** Not base64, so that what is printed can never be used as parameters that have silently lost a secret. */
 const HIDDEN = "(hidden)";
 
-function jsonWithoutSecrets(parameters: NodeParameters): unknown {
-  const json = protojson.toJson(NodeParameters.type, parameters);
-  if (json.bootstrap?.claimSecret) json.bootstrap.claimSecret = HIDDEN;
-  if (json.register?.ticket) json.register.ticket = HIDDEN;
+function jsonWithoutSecrets(parameters: NodeParameters): Json {
+  const json = toJson(NodeParameters, parameters);
+  if (parameters.bootstrap?.claimSecret.length) json.bootstrap = { ...(json.bootstrap as Json), claimSecret: HIDDEN };
+  if (parameters.register) json.register = { ...(json.register as Json), ticket: HIDDEN };
   return json;
 }
 
 async function check(file: string, { output }: OutputOptions): Promise<void> {
-  const { readParametersFile } = await import("../../lib/parameters/file.ts");
-  const { explainParameters } = await import("../../lib/parameters/explain.ts");
   const { parameters } = await readParametersFile(file);
   show(output, jsonWithoutSecrets(parameters), () => table(explainParameters(parameters)));
 }

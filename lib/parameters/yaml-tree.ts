@@ -43,6 +43,16 @@ function plainSpaces(text: string): string {
   return text.replace(/[\u00a0\u2007\u202f]/g, " ");
 }
 
+/** A line that belongs to another notation, of which the parser's own complaint would not tell. */
+function foreignLine(text: string): Fault | undefined {
+  const lines = text.split("\n").map((line) => line.trimStart());
+  const index = lines.findIndex((line) => /^(```|\/\/|\/\*)/.test(line));
+  if (index < 0) return undefined;
+  const fence = lines[index]?.startsWith("`");
+  const cause = fence ? "remove the lines of backticks, which are Markdown" : 'only "#" begins a comment';
+  return { field: "", line: index + 1, cause: `not valid YAML or JSON: ${cause}` };
+}
+
 export function parseYaml(typed: string): YamlTree {
   const text = plainSpaces(typed);
   const lines = new LineCounter();
@@ -65,7 +75,7 @@ export function parseYaml(typed: string): YamlTree {
   if (error) {
     const said = error.message.replace(/: ".*/s, "");
     const cause = `${error.pos[1] >= end ? "it may be cut short; " : ""}not valid YAML or JSON: ${excerpt(said, 120)}`;
-    faults.push({ field: "", line: lines.linePos(Math.min(error.pos[0], end)).line, cause });
+    faults.push(foreignLine(text) ?? { field: "", line: lines.linePos(Math.min(error.pos[0], end)).line, cause });
     return tree();
   }
   const [root, second] = documents.flatMap(({ contents }) => (contents && !isBlank(contents) ? [contents] : []));

@@ -79,6 +79,8 @@ t.test("a document that cannot be read is refused with its line and cause", asyn
     [Buffer.alloc(2 ** 20 + 1, " "), "f: it is over the limit of 1 MiB"],
     [`${OWNER}---\n${OWNER}`, "line 4: a second document begins here"],
     [`${OWNER}hostname: a\nhostname: b\n`, "line 4: hostname: duplicate key, first given on line 3"],
+    [`\`\`\`yaml\n${OWNER}\`\`\`\n`, "line 1: not valid YAML or JSON: remove the lines of backticks"],
+    ['// mine\n{"hostname": "a"}', 'line 1: not valid YAML or JSON: only "#" begins a comment'],
     ["[".repeat(1000), "it nests deeper than 32 levels"],
     [`a0: &a0 {x: y}\n${bomb.join("")}labels: *a12\n`, "with its aliases expanded it has more than"],
   ]);
