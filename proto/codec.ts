@@ -26,6 +26,17 @@ export interface Codec<T> {
   create(message?: Init<T>): T;
 }
 
+/** protobufjs reads an unset member of a oneof as its type's zero. The generated types promise null. */
+function withAbsenceAsNull<N extends protobuf.NamespaceBase>(namespace: N): N {
+  for (const nested of namespace.nestedArray) if (nested instanceof protobuf.Namespace) withAbsenceAsNull(nested);
+  if (!(namespace instanceof protobuf.Type)) return namespace;
+  for (const field of namespace.fieldsArray.filter(({ partOf }) => partOf)) {
+    field.resolve().defaultValue = null;
+    namespace.ctor.prototype[field.name] = null;
+  }
+  return namespace;
+}
+
 /** Loads the schema on first use, so that a program that needs no message does not pay for it. */
 export class Schema {
   readonly #json: unknown;
@@ -36,7 +47,7 @@ export class Schema {
   }
 
   get root(): protobuf.Root {
-    this.#root ??= protobuf.Root.fromJSON(this.#json as protobuf.INamespace);
+    this.#root ??= withAbsenceAsNull(protobuf.Root.fromJSON(this.#json as protobuf.INamespace));
     return this.#root;
   }
 

@@ -45,6 +45,19 @@ export async function* responsesOf(
   else yield await result;
 }
 
+/** The reverse of `responsesOf`: a handler of the method's kind, from a stream of responses. */
+export function handlerOf(
+  method: Method,
+  respond: (request: unknown, call: Call) => AsyncIterable<unknown>,
+): AnyHandler {
+  if (method.responseStream) return respond;
+  return async (request, call) => {
+    let last: unknown;
+    for await (const response of respond(request, call)) last = response;
+    return last;
+  };
+}
+
 /** The options that pass a call on to another node in its caller's name. */
 export function forwarding({ caller, requestId, signal }: Call): CallOptions {
   const principal = { ...caller, publicKey: caller.publicKey && Buffer.from(caller.publicKey).toString("hex") };

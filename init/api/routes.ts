@@ -2,6 +2,11 @@ import type { Method } from "../../lib/rpc/method.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { AnyHandler, Handlers } from "./call.ts";
 
+export type { AnyHandler };
+
+/** A generated `...Rpc` table, or some of its methods. */
+export type Rpc = Readonly<Record<string, Pick<Method, "path">>>;
+
 export interface Route {
   readonly handler: AnyHandler;
   /** Where the handler's failures are logged. Its calls end when it stops. */
@@ -13,11 +18,7 @@ export class Routes {
   readonly #routes = new Map<string, Route>();
 
   /** Serves methods of a generated `...Rpc` table until the scope stops. */
-  serve<Rpc extends Readonly<Record<string, Pick<Method, "path">>>>(
-    scope: Scope,
-    rpc: Rpc,
-    handlers: Handlers<Rpc>,
-  ): void {
+  serve<R extends Rpc>(scope: Scope, rpc: R, handlers: Handlers<R>): void {
     scope.signal.throwIfAborted();
     for (const [name, { path }] of Object.entries(rpc)) {
       if (this.#routes.has(path)) throw new Error(`${path} is already served`);

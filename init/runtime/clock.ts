@@ -1,3 +1,5 @@
+import { setMaxListeners } from "node:events";
+
 /** Monotonic time and timers: what the supervisor needs from the outside world. */
 export interface Clock {
   /** Milliseconds since an arbitrary start. Never steps with the wall clock. */
@@ -68,4 +70,18 @@ export async function withDeadline<T>(
     signal.removeEventListener("abort", follow);
     limited.abort();
   }
+}
+
+/** A controller that also aborts with any of its parents. Abort it when done: that detaches it from them. */
+export function linked(...parents: AbortSignal[]): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  for (const parent of parents) {
+    if (parent.aborted) controller.abort(parent.reason);
+    if (controller.signal.aborted) break;
+    const follow = (): void => controller.abort(parent.reason);
+    parent.addEventListener("abort", follow, { once: true });
+    controller.signal.addEventListener("abort", () => parent.removeEventListener("abort", follow), { once: true });
+  }
+  return controller;
 }

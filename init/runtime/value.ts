@@ -1,5 +1,7 @@
 import { AsyncResource } from "node:async_hooks";
 
+import { abortable } from "./clock.ts";
+
 /** A value that changes over time. Readers see the latest state, not every state in between. */
 export interface Watchable<T> {
   get(): T;
@@ -109,4 +111,20 @@ export function derive<T>(
   const derived = new Value(compute(), equal);
   for (const source of sources) source.subscribe(signal, () => derived.set(compute()));
   return derived;
+}
+
+/** Waits until a source changes or `ms` have passed, whichever is first. Throws the signal's reason when it aborts. */
+export async function nextChange(signal: AbortSignal, sources: Watchable<unknown>[], ms?: number): Promise<void> {
+  const waiting = new AbortController();
+  let timer: NodeJS.Timeout | undefined;
+  const changed = new Promise<void>((resolve) => {
+    for (const source of sources) source.subscribe(waiting.signal, () => resolve());
+    if (ms !== undefined) timer = setTimeout(resolve, ms);
+  });
+  try {
+    await abortable(signal, changed);
+  } finally {
+    clearTimeout(timer);
+    waiting.abort();
+  }
 }

@@ -1,0 +1,79 @@
+import { API_PORT } from "../../lib/endpoint.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { Channel } from "../../lib/rpc/channel.ts";
+import type { Method } from "../../lib/rpc/method.ts";
+import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
+import { excerpt } from "../../lib/text.ts";
+import type { Membership } from "../membership/membership.ts";
+import {
+  type AnyHandler,
+  type Call,
+  forwarding,
+  type Handlers,
+  handlerOf,
+  notAForwarder,
+  responsesOf,
+} from "./call.ts";
+import type { Rpc } from "./routes.ts";
+
+type Standing = Pick<Membership, "id" | "view" | "credentials" | "controlPlane">;
+interface Targeted {
+  readonly nodeId: string;
+}
+
+function mayForward(standing: Standing | undefined, nodeId: string): boolean {
+  return standing?.view.get()?.directory?.nodes.some(({ id, forwards }) => id === nodeId && forwards) ?? false;
+}
+
+/** A request stream names its target in its first message. */
+async function withTarget(method: Method, request: unknown): Promise<{ target: string; request: unknown }> {
+  if (!method.requestStream) return { target: (request as Targeted).nodeId, request };
+  const rest = request as AsyncGenerator<Targeted>;
+  const first = await rest.next();
+  if (first.done) throw new RpcError(Code.INVALID_ARGUMENT, "the call carried no request");
+  async function* whole(): AsyncGenerator<unknown> {
+    yield first.value;
+    yield* rest;
+  }
+  return { target: first.value.nodeId, request: whole() };
+}
+
+async function* passOn(
+  standing: Standing | undefined,
+  target: string,
+  method: Method,
+  request: unknown,
+  call: Call,
+): AsyncGenerator<unknown> {
+  const controlPlane = standing?.controlPlane.get();
+  const credentials = standing?.credentials.get();
+  if (!standing || !controlPlane || !credentials || !mayForward(standing, standing.id) || call.forwardedBy) {
+    throw new RpcError(Code.UNAVAILABLE, `this is not ${excerpt(target)}, nor a control-plane node that can reach it`);
+  }
+  const host = await controlPlane.addressOf(target, call.signal);
+  const channel = new Channel({ host, port: API_PORT }, credentials, target);
+  try {
+    yield* channel.stream(method, request as never, forwarding(call));
+  } catch (error) {
+    if (!failedWith(error, Code.UNAVAILABLE)) throw error;
+    throw new RpcError(Code.UNAVAILABLE, `cannot reach ${target}: ${messageOf(error)}`);
+  } finally {
+    channel.close();
+  }
+}
+
+/** Handlers that serve a request whose `node_id` is empty or this node's, and pass any other on to its target. */
+export function byTarget<R extends Rpc>(rpc: R, standing: Standing | undefined, local: Handlers<R>): Handlers<R> {
+  const route = (method: Method, handler: AnyHandler): AnyHandler =>
+    handlerOf(method, async function* (received, call) {
+      if (call.forwardedBy && !mayForward(standing, call.forwardedBy)) throw notAForwarder(call.forwardedBy);
+      const { target, request } = await withTarget(method, received);
+      if (target === "" || target === standing?.id) yield* responsesOf(method, handler, request, call);
+      else yield* passOn(standing, target, method, request, call);
+    });
+  const entries = Object.entries(rpc).map(([name, method]) => [
+    name,
+    route(method as Method, local[name] as AnyHandler),
+  ]);
+  return Object.fromEntries(entries);
+}

@@ -1,0 +1,70 @@
+import { parametersFaults } from "../../lib/parameters/checks.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import {
+  type MachineStatus,
+  NodeParameters,
+  type NodeServiceRpc,
+  type PowerResponse,
+} from "../../proto/generated/index.ts";
+import type { PowerAction } from "../machine/machine.ts";
+import type { LogTree } from "../runtime/log-tree.ts";
+import type { Supervisor } from "../runtime/supervisor.ts";
+import type { Call, Handlers } from "./call.ts";
+import { describeRunnables, streamLogs } from "./inspection.ts";
+
+/** Time for the answer to reach the caller before the node begins to stop. */
+const ANSWER_MS = 200;
+
+export interface NodeServiceParts {
+  readonly supervisor: Pick<Supervisor, "tree">;
+  readonly logs: LogTree;
+  readonly bootId: string;
+  status(): Init<MachineStatus> & Pick<MachineStatus, "roles">;
+  /** The parameters in force. */
+  parameters(): NodeParameters | undefined;
+  power(action: PowerAction, reason: string): void;
+  /** Has the next boot blank the node and start from these parameters. */
+  wipe(parameters: Uint8Array): Promise<void>;
+}
+
+/** What a node is to start from after a reset: the given parameters, with its present settings where they have none. */
+export function carryOver(given: NodeParameters, present: NodeParameters | undefined): NodeParameters {
+  const next = NodeParameters.create(given);
+  next.hostname ||= present?.hostname ?? "";
+  next.network ??= present?.network ?? null;
+  next.time ??= present?.time ?? null;
+  if (Object.keys(next.labels).length === 0) next.labels = { ...present?.labels };
+  return next;
+}
+
+export function nodeService(parts: NodeServiceParts): Handlers<typeof NodeServiceRpc> {
+  const { supervisor, logs, bootId } = parts;
+  const goDown = (action: PowerAction, why: string, { caller }: Call): PowerResponse => {
+    const by = caller.kind === "stranger" ? "" : ` by ${caller.name}`;
+    setTimeout(() => parts.power(action, why + by), ANSWER_MS);
+    return { bootId };
+  };
+  return {
+    getStatus: () => parts.status(),
+    getRunnables: () => ({ runnables: describeRunnables(supervisor.tree(), performance.now()) }),
+    getLogs(request, { signal }) {
+      const running = supervisor.tree().map(({ name }) => name);
+      return streamLogs(logs, running, request, signal);
+    },
+    reboot: (_, call) => goDown("reboot", "asked", call),
+    powerOff: (_, call) => goDown("poweroff", "asked", call),
+    async reset({ parameters: given, force }, call) {
+      if (!given)
+        throw new RpcError(Code.INVALID_ARGUMENT, "parameters: missing; a blank node needs some to start from");
+      const parameters = carryOver(given, parts.parameters());
+      refuseFaults(parametersFaults(parameters).map(({ field, cause }) => `parameters.${field}: ${cause}`));
+      const { roles } = parts.status();
+      if (roles.length > 0 && !force) {
+        throw new RpcError(Code.FAILED_PRECONDITION, `the node still runs ${roles.join(", ")}; take its roles first`);
+      }
+      await parts.wipe(NodeParameters.encode(parameters));
+      return goDown("reboot", "reset", call);
+    },
+  };
+}

@@ -1,0 +1,35 @@
+import { nodeProfile, selfSign } from "../../lib/authority.ts";
+import { type Credentials, fromPem, toPem } from "../../lib/certificates.ts";
+import type { KeyPair } from "../../lib/identity.ts";
+import type { NodeParameters } from "../../proto/generated/index.ts";
+import type { Esp } from "../storage/esp.ts";
+import type { ServerIdentity } from "./listener.ts";
+
+/** Outside the data partition, so that a node which cannot open that still knows whom to answer. */
+export const ESP_CA_PATH = "cairn/ca.crt";
+const MAX_CA_BYTES = 16 * 1024;
+
+export function enrolledIdentity({ keys, certificate, caCertificate }: Credentials): ServerIdentity {
+  return { keys, chain: [certificate, caCertificate], trustedCa: caCertificate, trustedOwnerKey: undefined };
+}
+
+/** For a node that has no certificate, or cannot read it. A CA that it once belonged to outranks its parameters. */
+export async function provisionalIdentity(
+  keys: KeyPair,
+  parameters: NodeParameters | null | undefined,
+  formerCa?: Uint8Array,
+): Promise<ServerIdentity> {
+  const trustedCa = formerCa ?? (parameters?.register ? fromPem(parameters.register.caCertificate) : undefined);
+  const trustedOwnerKey = trustedCa ? undefined : parameters?.bootstrap?.ownerPublicKey;
+  return { keys, chain: [await selfSign(keys, nodeProfile(keys.publicKey))], trustedCa, trustedOwnerKey };
+}
+
+export async function recallCa(esp: Esp): Promise<Uint8Array | undefined> {
+  const pem = await esp.read(ESP_CA_PATH, MAX_CA_BYTES);
+  return pem && fromPem(pem.toString());
+}
+
+export async function rememberCa(esp: Esp, caCertificate: Uint8Array): Promise<void> {
+  const stored = await recallCa(esp).catch(() => undefined);
+  if (!stored || Buffer.compare(stored, caCertificate) !== 0) await esp.write(ESP_CA_PATH, toPem(caCertificate));
+}

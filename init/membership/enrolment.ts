@@ -1,0 +1,101 @@
+import { nodeProfile, selfSign } from "../../lib/authority.ts";
+import { fromPem } from "../../lib/certificates.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { keyPairFromSeed } from "../../lib/identity.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import type { Method } from "../../lib/rpc/method.ts";
+import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
+import {
+  ClusterView,
+  CuratorRpc,
+  type NodeStatus,
+  type RegisterParameters,
+  NodeState as Standing,
+} from "../../proto/generated/index.ts";
+import type { Founding } from "../registry/built-in-services.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { nextChange, type Watchable } from "../runtime/value.ts";
+import { askAny, seedContacts } from "./contacts.ts";
+import { type NodeStateStore, nodeIdOf } from "./node-state.ts";
+
+const CALL_DEADLINE_MS = 20_000;
+const FIRST_PAUSE_MS = 200;
+const LONGEST_PAUSE_MS = 5000;
+
+type Enrolment = Parameters<Founding["complete"]>[0];
+
+/** One write makes the node a member, and forgets the ticket or the claim secret. */
+async function enrol(store: NodeStateStore, { caCertificate, certificate, view }: Enrolment): Promise<void> {
+  const joinKeys = keyPairFromSeed(store.current.get().joinKey);
+  const joinCertificate = await selfSign(joinKeys, { commonName: "join" });
+  await store.update((state) => {
+    Object.assign(state, { caCertificate, certificate, joinCertificate, view: ClusterView.create(view) });
+    if (state.parameters) Object.assign(state.parameters, { bootstrap: null, register: null });
+  });
+}
+
+export function foundingOf(store: NodeStateStore): Founding | undefined {
+  const { parameters, joinKey, clusterUnlockKey } = store.current.get();
+  if (!parameters?.bootstrap) return undefined;
+  return {
+    parameters: parameters.bootstrap,
+    joinPublicKey: keyPairFromSeed(joinKey).publicKey,
+    clusterUnlockKey,
+    complete: (enrolment) => enrol(store, enrolment),
+  };
+}
+
+function explain(error: unknown): string {
+  const cause = messageOf(error);
+  if (!failedWith(error, Code.UNAVAILABLE)) return `the cluster refuses this node: ${cause}`;
+  if (/certificate/i.test(cause)) {
+    return `the server's certificate is not from the CA in register.ca_certificate (${cause})`;
+  }
+  return `cannot reach the cluster at register.endpoints (${cause})`;
+}
+
+/** Registers, waits for approval and commits. Every step is repeatable, so after a power cut it simply starts over. */
+export async function register(
+  scope: Scope,
+  store: NodeStateStore,
+  { endpoints, ticket, caCertificate: caPem }: RegisterParameters,
+  status: Watchable<NodeStatus>,
+): Promise<void> {
+  const state = store.current.get();
+  const keys = keyPairFromSeed(state.nodeKey);
+  const caCertificate = fromPem(caPem);
+  const credentials = { keys, caCertificate, certificate: await selfSign(keys, nodeProfile(keys.publicKey)) };
+  const ask = <Request, Response>(method: Method<Request, Response>, request: Init<Request>): Promise<Response> =>
+    askAny(scope.signal, seedContacts(endpoints), credentials, (channel, signal) =>
+      channel.unary(method, request, { signal, timeoutMs: CALL_DEADLINE_MS }),
+    );
+
+  const attempt = async (): Promise<string | undefined> => {
+    const { state: standing } = await ask(CuratorRpc.registerNode, {
+      ticket,
+      joinPublicKey: keyPairFromSeed(state.joinKey).publicKey,
+      hostname: state.parameters?.hostname,
+      labels: state.parameters?.labels,
+      status: status.get(),
+    });
+    if (standing === Standing.NODE_STATE_NEW) return `waiting for approval: cairnctl node approve ${nodeIdOf(state)}`;
+    const { certificate, directory } = await ask(CuratorRpc.commitNode, { clusterUnlockKey: state.clusterUnlockKey });
+    await enrol(store, { caCertificate, certificate, view: { directory, seeds: endpoints } });
+    return undefined;
+  };
+
+  for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 1.3, LONGEST_PAUSE_MS)) {
+    const obstacle = !status.get().externalAddress
+      ? "waiting for an address"
+      : await attempt().catch((error: unknown) => {
+          if (!(error instanceof RpcError)) throw error;
+          return explain(error);
+        });
+    if (obstacle === undefined) break;
+    scope.problem(obstacle);
+    await nextChange(scope.signal, [status], pause);
+  }
+  scope.log.info("enrolled");
+  scope.healthy();
+  scope.done();
+}

@@ -1,0 +1,34 @@
+import { withDefaults } from "../../lib/configuration.ts";
+import { MachineState, type Node, RolePhase, NodeState as Standing } from "../../proto/generated/index.ts";
+import type { Facts } from "../registry/reconciler.ts";
+import type { NodeState } from "./node-state.ts";
+
+export function machineStateOf({ certificate, parameters }: NodeState): MachineState {
+  if (certificate.length > 0) return MachineState.MACHINE_STATE_ENROLLED;
+  return parameters?.bootstrap ? MachineState.MACHINE_STATE_BOOTSTRAPPING : MachineState.MACHINE_STATE_REGISTERING;
+}
+
+export function isExpelled({ view }: NodeState): boolean {
+  return view?.node?.state === Standing.NODE_STATE_DECOMMISSIONED;
+}
+
+/** A role that is being wound down is run to its end before the same role, granted anew, begins. */
+function rolesToRun({ roles, retiringRoles }: Node): Map<string, Uint8Array> {
+  const held = Object.entries({ ...roles, ...retiringRoles }).filter(
+    ([, { phase }]) => phase !== RolePhase.ROLE_PHASE_PENDING,
+  );
+  return new Map(held.map(([name, { data }]) => [name, data]));
+}
+
+/** Undefined while the node has never heard its roles, which is not the same as having none. */
+export function factsOf(id: string, state: NodeState): Facts | undefined {
+  const { parameters, view } = state;
+  if (view?.node) {
+    const { hostname, labels } = view.node;
+    const node = { id, hostname, labels, roles: rolesToRun(view.node), founding: false };
+    return { node, cluster: withDefaults(view.configuration) };
+  }
+  if (!parameters?.bootstrap) return undefined;
+  const node = { id, hostname: parameters.hostname || id, labels: parameters.labels, roles: new Map(), founding: true };
+  return { node, cluster: withDefaults(parameters.bootstrap.configuration) };
+}

@@ -1,0 +1,110 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Credentials } from "../../lib/certificates.ts";
+import { type KeyPair, keyPairFromSeed, nodeIdFor } from "../../lib/identity.ts";
+import type { ClusterView, Leader, NodeReport, NodeStatus } from "../../proto/generated/index.ts";
+import type { ControlPlane } from "../registry/built-in-services.ts";
+import type { Facts } from "../registry/reconciler.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { derive, until, Value, type Watchable, watch } from "../runtime/value.ts";
+import { Connection } from "./connection.ts";
+import { contactsIn, LOOPBACK } from "./contacts.ts";
+import { register } from "./enrolment.ts";
+import { factsOf, isExpelled } from "./facts.ts";
+import { join } from "./join.ts";
+import type { NodeStateStore } from "./node-state.ts";
+import { reportStatus, sendHeartbeats } from "./reporting.ts";
+import { resolveLeader } from "./resolver.ts";
+import { watchRoles } from "./role-watch.ts";
+
+export interface MembershipInputs {
+  readonly status: Watchable<NodeStatus>;
+  readonly report: Watchable<NodeReport>;
+  setHosts(entries: ReadonlyMap<string, string>): Promise<void>;
+}
+
+/** The node's standing in its cluster: who it is there, what it is told, and its connection. */
+export class Membership {
+  readonly id: string;
+  readonly keys: KeyPair;
+  readonly store: NodeStateStore;
+  readonly connection: Connection;
+  readonly view: Watchable<ClusterView | null>;
+  readonly facts: Watchable<Facts | undefined>;
+  readonly credentials: Watchable<Credentials | undefined>;
+  readonly #controlPlane = new Value<ControlPlane | undefined>(undefined);
+  readonly #localLeader = new Value<Leader | undefined>(undefined);
+
+  constructor(signal: AbortSignal, store: NodeStateStore) {
+    const state = store.current;
+    this.store = store;
+    this.keys = keyPairFromSeed(state.get().nodeKey);
+    this.id = nodeIdFor(this.keys.publicKey);
+    this.connection = new Connection(this.id);
+    this.view = derive(signal, [state], () => state.get().view);
+    this.facts = derive(signal, [state], () => factsOf(this.id, state.get()), isDeepStrictEqual);
+    const credentials = (): Credentials | undefined => {
+      const { certificate, caCertificate } = state.get();
+      return certificate.length > 0 ? { keys: this.keys, certificate, caCertificate } : undefined;
+    };
+    this.credentials = derive(signal, [state], credentials, isDeepStrictEqual);
+  }
+
+  /** Whether this node runs a control plane. That is a separate fact from whether it has a curator to talk to. */
+  get controlPlane(): Watchable<ControlPlane | undefined> {
+    return this.#controlPlane;
+  }
+
+  announce({ signal }: Scope, controlPlane: ControlPlane): void {
+    signal.throwIfAborted();
+    const withdraw = (): void => {
+      this.#controlPlane.set(undefined);
+      this.#localLeader.set(undefined);
+    };
+    signal.addEventListener("abort", withdraw, { once: true });
+    this.#controlPlane.set(controlPlane);
+    this.#localLeader.set(controlPlane.leader.get());
+    controlPlane.leader.subscribe(signal, (leader) => this.#localLeader.set(leader));
+  }
+
+  /** The runnable. */
+  async run(scope: Scope, inputs: MembershipInputs): Promise<void> {
+    const { store } = this;
+    scope.run("hosts", (own) => this.#publishHosts(own, inputs));
+    const parameters = store.current.get().parameters?.register;
+    if (parameters) scope.run("register", (own) => register(own, store, parameters, inputs.status));
+    await until(scope.signal, this.credentials, (credentials) => credentials);
+    if (!isExpelled(store.current.get())) {
+      const member = scope.run("curator", (own) => this.#stayInTouch(own, inputs));
+      scope.healthy();
+      await until(scope.signal, store.current, isExpelled);
+      await member.stop();
+    }
+    scope.problem("this node is no longer in its cluster; to use the machine again, run `cairnctl node reset`");
+    scope.done();
+  }
+
+  async #stayInTouch(scope: Scope, { status, report }: MembershipInputs): Promise<void> {
+    const { id, connection, store, view } = this;
+    const credentials = await until(scope.signal, this.credentials, (current) => current);
+    const contacts = derive(scope.signal, [view], () => contactsIn(id, view.get()), isDeepStrictEqual);
+    const refusals = new Value(0);
+    const onRefusal = (): void => refusals.update((count) => count + 1);
+    const localLeader = this.#localLeader;
+    scope.run("resolver", (own) => resolveLeader(own, connection, { credentials, localLeader, contacts, onRefusal }));
+    scope.run("join", (own) => join(own, id, store, contacts, refusals));
+    scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));
+    scope.run("status", (own) => reportStatus(own, id, connection, status, view));
+    scope.run("heartbeat", (own) => sendHeartbeats(own, connection, report));
+    scope.done();
+  }
+
+  /** Makes node IDs resolve, so that no program has to know a control-plane node by its address. */
+  async #publishHosts(scope: Scope, { setHosts }: MembershipInputs): Promise<void> {
+    const entries = (): Map<string, string> =>
+      new Map(this.view.get()?.directory?.nodes.map(({ id, address }) => [id, address])).set(this.id, LOOPBACK);
+    for await (const hosts of watch(scope.signal, derive(scope.signal, [this.view], entries, isDeepStrictEqual))) {
+      await setHosts(hosts);
+      scope.healthy();
+    }
+  }
+}

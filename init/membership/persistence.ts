@@ -1,0 +1,42 @@
+import { messageOf } from "../../lib/errors.ts";
+import { RpcError } from "../../lib/rpc/status.ts";
+import type { CuratorConnection } from "../registry/built-in-services.ts";
+import { backoffMs } from "../runtime/backoff.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { nextChange } from "../runtime/value.ts";
+
+/** Longer than a change of leader takes. */
+const PATIENCE_MS = 8000;
+const LONGEST_PAUSE_MS = 2000;
+
+/**
+ * Repeats work that talks to the curator, until the scope stops. Losing the leader is routine, so a failed call is
+ * neither a restart nor, until it has lasted, a problem. The work calls `succeeded` whenever it has got through.
+ */
+export async function persist(
+  scope: Scope,
+  { leader }: Pick<CuratorConnection, "leader">,
+  work: (succeeded: () => void) => Promise<void>,
+): Promise<never> {
+  let failures = 0;
+  let failingSince: number | undefined;
+  const succeeded = (): void => {
+    failures = 0;
+    failingSince = undefined;
+    scope.healthy();
+  };
+  for (;;) {
+    const tried = leader.get();
+    try {
+      await work(succeeded);
+    } catch (error) {
+      if (!(error instanceof RpcError)) throw error;
+      failingSince ??= performance.now();
+      if (performance.now() - failingSince > PATIENCE_MS) scope.problem(`cannot use the curator: ${messageOf(error)}`);
+    }
+    scope.signal.throwIfAborted();
+    if (leader.get() !== tried) continue;
+    await nextChange(scope.signal, [leader], Math.min(LONGEST_PAUSE_MS, backoffMs(failures++, Math.random())));
+    if (leader.get() !== tried) failures = 0;
+  }
+}

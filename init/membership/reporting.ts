@@ -1,0 +1,71 @@
+import { type Init, sameMessage } from "../../lib/protobuf.ts";
+import {
+  type ClusterView,
+  CuratorRpc,
+  type HeartbeatRequest,
+  type NodeReport,
+  NodeStatus,
+} from "../../proto/generated/index.ts";
+import type { CuratorConnection } from "../registry/built-in-services.ts";
+import { linked, sleep } from "../runtime/clock.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { changes, nextChange, type Watchable } from "../runtime/value.ts";
+import type { Connection } from "./connection.ts";
+import { persist } from "./persistence.ts";
+
+const STATUS_DEADLINE_MS = 20_000;
+const BEAT_EVERY_MS = 5000;
+const LEAST_GAP_MS = 100;
+/** Soon enough to find a new leader well before that leader's patience with the node runs out. */
+const ANSWER_DEADLINE_MS = 3000;
+
+/** Stores the node's status in the cluster whenever the two differ. */
+export function reportStatus(
+  scope: Scope,
+  nodeId: string,
+  curator: CuratorConnection,
+  status: Watchable<NodeStatus>,
+  view: Watchable<ClusterView | null>,
+): Promise<never> {
+  const { signal } = scope;
+  return persist(scope, curator, async (succeeded) => {
+    for await (const _ of changes(signal, status, view)) {
+      if (status.get().externalAddress && !sameMessage(NodeStatus, status.get(), view.get()?.node?.status ?? {})) {
+        const request = { nodeId, status: status.get() };
+        await curator.unary(CuratorRpc.updateNodeStatus, request, { signal, timeoutMs: STATUS_DEADLINE_MS });
+      }
+      succeeded();
+    }
+  });
+}
+
+/** Sends heartbeats, and has the resolver look for another leader while they go unanswered. */
+export function sendHeartbeats(scope: Scope, connection: Connection, report: Watchable<NodeReport>): Promise<never> {
+  return persist(scope, connection, async (succeeded) => {
+    const call = linked(scope.signal);
+    const { signal } = call;
+    let overdue: NodeJS.Timeout | undefined;
+    async function* beats(): AsyncGenerator<Init<HeartbeatRequest>> {
+      for (let sent: NodeReport | undefined; ; ) {
+        const changed = report.get() !== sent;
+        sent = report.get();
+        overdue ??= setTimeout(() => connection.confirmed.set(false), ANSWER_DEADLINE_MS);
+        yield changed ? { report: sent } : {};
+        await sleep(signal, LEAST_GAP_MS);
+        if (report.get() === sent) await nextChange(signal, [report], BEAT_EVERY_MS - LEAST_GAP_MS);
+      }
+    }
+    try {
+      for await (const _ of connection.stream(CuratorRpc.heartbeat, beats(), { signal })) {
+        clearTimeout(overdue);
+        overdue = undefined;
+        connection.confirmed.set(true);
+        succeeded();
+      }
+    } finally {
+      call.abort();
+      clearTimeout(overdue);
+      connection.confirmed.set(false);
+    }
+  });
+}

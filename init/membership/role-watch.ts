@@ -1,0 +1,40 @@
+import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { ClusterView, CuratorRpc, type WatchEvent } from "../../proto/generated/index.ts";
+import type { CuratorConnection } from "../registry/built-in-services.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { NodeStateStore } from "./node-state.ts";
+import { persist } from "./persistence.ts";
+
+type Heard = Partial<Pick<ClusterView, "node" | "configuration" | "directory">>;
+
+function heardIn({ nodes: [node], configuration, directory }: WatchEvent): Heard {
+  return { ...(node && { node }), ...(configuration && { configuration }), ...(directory && { directory }) };
+}
+
+/** Stores what the cluster says of this node. Plugins act on the stored copy, so a reboot starts where they were. */
+export function watchRoles(
+  scope: Scope,
+  id: string,
+  curator: CuratorConnection,
+  store: NodeStateStore,
+  onRefusal: () => void,
+): Promise<never> {
+  return persist(scope, curator, async (succeeded) => {
+    let heard: Heard = {};
+    let whole = false;
+    try {
+      for await (const event of curator.stream(CuratorRpc.watch, { nodeId: id }, { signal: scope.signal })) {
+        heard = { ...(event.reset ? {} : heard), ...heardIn(event) };
+        whole = event.snapshotComplete || (whole && !event.reset);
+        if (!whole) continue;
+        await store.update((state) => {
+          state.view = Object.assign(state.view ?? ClusterView.create(), heard);
+        });
+        succeeded();
+      }
+    } catch (error) {
+      if (failedWith(error, Code.UNAUTHENTICATED)) onRefusal();
+      throw error;
+    }
+  });
+}

@@ -1,0 +1,30 @@
+// All of init that a plugin may use.
+export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, responsesOf } from "./api/call.ts";
+export type { AnyHandler, Rpc } from "./api/routes.ts";
+export {
+  type ControlPlane,
+  ControlPlaneHost,
+  type CuratorConnection,
+  type Founding,
+  LocalNode,
+} from "./registry/built-in-services.ts";
+export {
+  type Assignment,
+  definePlugin,
+  defineService,
+  type NodeFacts,
+  type Plugin,
+  type RoleChange,
+  type RoleContext,
+  type RoleDefinition,
+  type RoleHolder,
+  type ServiceRef,
+} from "./registry/contract.ts";
+export { abortable, linked, sleep, untilAborted, withDeadline } from "./runtime/clock.ts";
+export type { Level, LogLine } from "./runtime/log-tree.ts";
+export { Mutex } from "./runtime/mutex.ts";
+export { execute, runProcess } from "./runtime/processes.ts";
+export type { Child, Runnable, Scope } from "./runtime/scope.ts";
+export { changes, derive, nextChange, until, Value, type Watchable, watch } from "./runtime/value.ts";
+export type { PluginDirectories } from "./storage/directories.ts";
+export { StateFile } from "./storage/state-file.ts";

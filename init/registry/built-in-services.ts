@@ -1,0 +1,68 @@
+import type { Credentials } from "../../lib/certificates.ts";
+import type { KeyPair } from "../../lib/identity.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import type { Caller } from "../../lib/rpc/channel.ts";
+import type { BootstrapParameters, ClusterView, Leader, NodeStatus } from "../../proto/generated/index.ts";
+import type { Handlers } from "../api/call.ts";
+import type { Rpc } from "../api/routes.ts";
+import type { PowerAction } from "../machine/machine.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { Watchable } from "../runtime/value.ts";
+import { defineService, type NodeFacts, type RoleDefinition, type ServiceRef } from "./contract.ts";
+
+/** The node's one connection to the curator. Calls fail with UNAVAILABLE while there is no leader, or when it changes. */
+export interface CuratorConnection extends Caller {
+  /** The leader that calls go to. */
+  readonly leader: Watchable<Leader | undefined>;
+}
+
+/** The node that a plugin runs on. Always provided. */
+export interface LocalNode {
+  readonly id: string;
+  readonly keys: KeyPair;
+  /** Whether it runs in namespaces of another machine's kernel. */
+  readonly sandbox: boolean;
+  /** Its address, version and boot ID. */
+  readonly status: Watchable<NodeStatus>;
+  /** What `select` is given, for a plugin that follows changes without a restart. */
+  readonly facts: Watchable<NodeFacts | undefined>;
+  /** The last that it heard from its cluster. Null until it is enrolled. */
+  readonly view: Watchable<ClusterView | null>;
+  /** Undefined until it is enrolled. */
+  readonly credentials: Watchable<Credentials | undefined>;
+  readonly curator: CuratorConnection;
+  /** Set once the machine is on its way down. */
+  readonly powerAction: Watchable<PowerAction | undefined>;
+  /** Serves RPCs on the node's API port until `scope` stops. */
+  serve<R extends Rpc>(scope: Scope, rpc: R, handlers: Handlers<R>): void;
+}
+export const LocalNode = defineService<LocalNode>("node");
+
+/** What a node that runs a control plane can tell without asking another. */
+export interface ControlPlane {
+  readonly leader: Watchable<Leader | undefined>;
+  /** Where a node's API is. Throws an RpcError if calls cannot be passed on to it. */
+  addressOf(nodeId: string, signal: AbortSignal): Promise<string>;
+}
+
+/** What the first node brings to a new cluster. */
+export interface Founding {
+  readonly parameters: BootstrapParameters;
+  readonly joinPublicKey: Uint8Array;
+  readonly clusterUnlockKey: Uint8Array;
+  /** Enrols the node. Certificates are in DER. */
+  complete(enrolment: { caCertificate: Uint8Array; certificate: Uint8Array; view: Init<ClusterView> }): Promise<void>;
+}
+
+/** What init offers the plugin that runs the control plane. Always provided. */
+export interface ControlPlaneHost {
+  /** The roles that this image's plugins declare. */
+  readonly roles: ReadonlyMap<string, RoleDefinition>;
+  /** For role hooks. Throws if the service is not there. */
+  use<T>(service: ServiceRef<T>): T;
+  /** Says that this node runs a control plane, until `scope` stops. */
+  announce(scope: Scope, controlPlane: ControlPlane): void;
+  /** Undefined unless the node has bootstrap parameters and is not yet enrolled. */
+  founding(): Founding | undefined;
+}
+export const ControlPlaneHost = defineService<ControlPlaneHost>("control-plane-host");
