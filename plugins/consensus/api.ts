@@ -1,0 +1,95 @@
+import { defineService, type Watchable } from "../../init/plugin.ts";
+
+export const CONSENSUS_ROLE = "consensus";
+
+/** etcd, on this node's member. It stays provided while etcd restarts: watch its status. */
+export interface Consensus {
+  readonly status: Watchable<ConsensusStatus>;
+  /** Resolves once the member votes and has a leader. */
+  running(signal: AbortSignal): Promise<void>;
+  /** Asks etcd now, rather than waiting for the next report. */
+  refresh(): Promise<ConsensusStatus>;
+  /** A client that sees only its namespace's keys. */
+  store(namespace: Namespace): Store;
+  /** For a program that is etcd's client itself. Only root on this node can reach the URL. */
+  endpoint(namespace: Namespace): { readonly url: string; readonly prefix: string };
+  members(): Promise<Member[]>;
+  /** Whether a member's etcd answers this one right now. */
+  reachable(nodeId: string): Promise<boolean>;
+  /** If this member leads etcd and another can, makes that one the leader. Resolves to whether it did. */
+  handOver(): Promise<boolean>;
+  /** This node's data for the consensus role, for the first record of a new cluster. */
+  roleData(): Uint8Array;
+}
+export const Consensus = defineService<Consensus>("consensus");
+
+export type Namespace = "curator" | "kubernetes" | "pki";
+
+export interface ConsensusStatus {
+  /** "running" is a voter that has a leader; only then does the store take writes. */
+  readonly state: "stopped" | "learning" | "leaderless" | "running";
+  /** Whether this member is etcd's own leader. */
+  readonly leading: boolean;
+}
+
+export interface Member {
+  /** In hex. */
+  readonly id: string;
+  /** Empty for a member that is not a Cairn node. */
+  readonly nodeId: string;
+  readonly learner: boolean;
+}
+
+export interface Entry {
+  readonly key: string;
+  readonly value: Buffer;
+  /** The revision of its latest write. */
+  readonly revision: bigint;
+}
+
+export type Operation =
+  | { readonly put: string; readonly value: Uint8Array; readonly lease?: string }
+  | { readonly remove: string }
+  /** Reads the keys that begin with this. */
+  | { readonly list: string };
+
+/** Holds if the key's latest write was at this revision. Revision 0 says that the key does not exist. */
+export interface Condition {
+  readonly key: string;
+  readonly revision: bigint;
+}
+
+export interface Outcome {
+  readonly succeeded: boolean;
+  readonly revision: bigint;
+  /** What the `list` operations found, in their order. */
+  readonly entries: readonly Entry[];
+}
+
+/**
+ * No call is ever repeated, and each has a deadline. A failure is an RpcError, after which a write may or may not
+ * have been made.
+ */
+export interface Store {
+  /** With `local`, this member answers alone: that works without quorum, and may be out of date. */
+  get(key: string, options?: { readonly local?: boolean }): Promise<Entry | undefined>;
+  /** Carries out the operations, all together, if every condition holds. */
+  transact(conditions: readonly Condition[], operations: readonly Operation[]): Promise<Outcome>;
+  /**
+   * The keys that begin with `prefix` as this member has them: first all, then each change, until the signal aborts.
+   * After any interruption it starts again with all.
+   */
+  follow(signal: AbortSignal, prefix: string): AsyncGenerator<Changes>;
+  grantLease(seconds: number): Promise<string>;
+  /** Resolves to false if the lease has already run out. */
+  renewLease(lease: string): Promise<boolean>;
+  revokeLease(lease: string): Promise<void>;
+}
+
+export interface Changes {
+  /** Forget everything: `put` is all there is. */
+  readonly reset: boolean;
+  readonly revision: bigint;
+  readonly put: readonly Entry[];
+  readonly removed: readonly string[];
+}

@@ -1,0 +1,84 @@
+import { type CallOptions, type ClientDuplexStream, credentials, Metadata, type ServiceError } from "@grpc/grpc-js";
+import { Host } from "etcd3/lib/connection-pool.js";
+import {
+  ClusterClient,
+  type ICallable,
+  KVClient,
+  LeaseClient,
+  MaintenanceClient,
+  type Services,
+} from "etcd3/lib/rpc.js";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+
+/** Longer than etcd's own patience with a proposal, so that its explanation is the one that is seen. */
+const DEADLINE_MS = 10_000;
+
+type Service = keyof typeof Services;
+type Unary = (request: unknown, metadata: Metadata, options: CallOptions, done: Done) => void;
+type Done = (error: ServiceError | null, response: unknown) => void;
+type Duplex<Request, Response> = (metadata: Metadata, options: CallOptions) => ClientDuplexStream<Request, Response>;
+
+/** etcd's trouble is never the caller's fault, so its codes must not reach a client as if they were. */
+export function etcdFailure({ code, details }: ServiceError): RpcError {
+  const full = (code as number) === Code.RESOURCE_EXHAUSTED && details.includes("space exceeded");
+  return new RpcError(
+    full ? Code.RESOURCE_EXHAUSTED : Code.UNAVAILABLE,
+    `etcd: ${details.replace(/^etcdserver: /, "")}`,
+  );
+}
+
+/**
+ * etcd3's raw clients over one connection, without the library's pool: its retries would replay writes, and its
+ * circuit breaker would turn one error into seconds of them.
+ */
+export class EtcdClient {
+  readonly kv: KVClient;
+  readonly lease: LeaseClient;
+  readonly cluster: ClusterClient;
+  readonly maintenance: MaintenanceClient;
+  readonly #url: string;
+  #host: Host | undefined;
+
+  constructor(url: string) {
+    this.#url = url;
+    const callable = { exec: (...call) => this.#exec(...call) } as ICallable<unknown>;
+    this.kv = new KVClient(callable);
+    this.lease = new LeaseClient(callable);
+    this.cluster = new ClusterClient(callable);
+    this.maintenance = new MaintenanceClient(callable);
+  }
+
+  /** Opens a two-way stream. Without `timeoutMs` it lasts until it is cancelled. */
+  open<Request, Response>(service: Service, method: string, timeoutMs?: number): ClientDuplexStream<Request, Response> {
+    const options = timeoutMs === undefined ? {} : { deadline: Date.now() + timeoutMs };
+    return this.#method<Duplex<Request, Response>>(service, method)(new Metadata(), options);
+  }
+
+  /** Drops the connection. The next call makes a new one at once, where gRPC would wait out its backoff. */
+  disconnect(): void {
+    this.#host?.close();
+    this.#host = undefined;
+  }
+
+  #method<T>(service: Service, method: string): T {
+    // etcd3 cuts a scheme that ends in "//" off a host.
+    this.#host ??= new Host(this.#url.replace("unix://", "unix:"), credentials.createInsecure(), {
+      "grpc.enable_channelz": 0,
+      "grpc.enable_retries": 0,
+      "grpc.max_receive_message_length": -1,
+      "grpc.max_reconnect_backoff_ms": 1000,
+    });
+    const client = this.#host.getServiceClient(service);
+    return Reflect.get(client, method).bind(client);
+  }
+
+  #exec<T>(service: Service, method: string, request: unknown, options?: CallOptions): Promise<T> {
+    const metadata = new Metadata();
+    // Without a leader etcd then refuses at once, instead of holding the call until its deadline.
+    if (method === "txn" || service === "Lease") metadata.set("hasleader", "true");
+    return new Promise((resolve, reject) => {
+      const done: Done = (error, response) => (error ? reject(etcdFailure(error)) : resolve(response as T));
+      this.#method<Unary>(service, method)(request, metadata, { deadline: Date.now() + DEADLINE_MS, ...options }, done);
+    });
+  }
+}

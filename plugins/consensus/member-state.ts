@@ -1,0 +1,85 @@
+import { readdir, rm } from "node:fs/promises";
+import { dirname } from "node:path";
+import { StateFile } from "../../init/plugin.ts";
+import { toPem } from "../../lib/certificates.ts";
+import { syncDirectory, writeAtomically } from "../../lib/files.ts";
+import { generateKeyPair, type KeyPair, nodeIdFor, privateKeyPem } from "../../lib/identity.ts";
+import { type ConsensusRole, StoredMember } from "../../proto/generated/index.ts";
+import type { MemberPaths } from "./member-configuration.ts";
+import { FOUNDER, foundingRole } from "./peer-authority.ts";
+
+const FORMAT_VERSION = 1;
+
+/** This node's member on disk: etcd's data, and the file that says which membership that data belongs to. */
+export class MemberState {
+  readonly #paths: MemberPaths;
+  readonly #file: StateFile<StoredMember>;
+
+  constructor(paths: MemberPaths) {
+    this.#paths = paths;
+    this.#file = new StateFile(paths.member, StoredMember, FORMAT_VERSION);
+  }
+
+  /** For a member that the cluster has given `role`. Data from an earlier membership is removed. */
+  async adopt(role: ConsensusRole): Promise<StoredMember> {
+    const stored = await this.#file.read();
+    if (stored?.role && stored.role.incarnation !== role.incarnation) await this.wipe();
+    else if (stored?.role) {
+      stored.role.peers = role.peers;
+      return stored;
+    }
+    const member = StoredMember.create({ role });
+    await this.#file.write(member);
+    return member;
+  }
+
+  /** For the first member. While the result has a CA key, etcd holds nothing else and starts from nothing. */
+  async found(keys: KeyPair): Promise<StoredMember> {
+    const stored = await this.#file.read();
+    if (stored) {
+      if (stored.role?.incarnation !== FOUNDER) throw new Error("this node has been a member of another cluster");
+      // etcd does not recover from a first start that was cut off.
+      if (stored.caKey.length > 0) await this.#wipeData();
+      return stored;
+    }
+    if ((await readdir(this.#paths.data).catch(() => [])).length > 0) {
+      throw new Error(`${this.#paths.member} is missing, yet etcd has data; no new cluster is made over it`);
+    }
+    const caKeys = generateKeyPair();
+    const role = await foundingRole(caKeys, nodeIdFor(keys.publicKey), keys.publicKey);
+    const member = StoredMember.create({ role, caKey: caKeys.seed });
+    await this.#file.write(member);
+    return member;
+  }
+
+  save(member: StoredMember): Promise<void> {
+    return this.#file.write(member);
+  }
+
+  /** Writes the files that etcd's flags name. */
+  async render(role: ConsensusRole, keys: KeyPair): Promise<void> {
+    const { ca, certificate, key } = this.#paths;
+    await Promise.all([
+      writeAtomically(ca, toPem(role.caCertificate)),
+      writeAtomically(certificate, toPem(role.peerCertificate)),
+      writeAtomically(key, privateKeyPem(keys)),
+      this.renderCrl(role.initialCrl),
+    ]);
+  }
+
+  /** etcd reads it anew for each connection. */
+  renderCrl(crl: Uint8Array): Promise<void> {
+    return writeAtomically(this.#paths.crl, crl);
+  }
+
+  /** The data goes first, so that none is ever left without the file that marks it as stale. */
+  async wipe(): Promise<void> {
+    await this.#wipeData();
+    await this.#file.remove();
+  }
+
+  async #wipeData(): Promise<void> {
+    await rm(this.#paths.data, { recursive: true, force: true });
+    await syncDirectory(dirname(this.#paths.data));
+  }
+}

@@ -1,0 +1,99 @@
+import { type LocalNode, nextChange, runProcess, type Scope, Value, type Watchable } from "../../init/plugin.ts";
+import { sameBytes } from "../../lib/protobuf.ts";
+import { ConsensusRole, PeerAuthority, type StoredMember } from "../../proto/generated/index.ts";
+import { CONSENSUS_ROLE, type ConsensusStatus } from "./api.ts";
+import { hintsAtChange, parseEtcdLine } from "./etcd-log.ts";
+import { Handle } from "./handle.ts";
+import {
+  clientUrl,
+  etcdFlags,
+  type MemberConfiguration,
+  type MemberPaths,
+  memberFaults,
+} from "./member-configuration.ts";
+import { MemberState } from "./member-state.ts";
+import { AUTHORITY_KEY, storeAuthority } from "./peer-authority.ts";
+
+const LOOK_AGAIN_MS = 2000;
+/** An election, or catching up with a small cluster, takes less. Until then neither is a problem. */
+const PATIENCE_MS = 10_000;
+
+const TROUBLE: Record<Exclude<ConsensusStatus["state"], "running">, string> = {
+  stopped: "etcd does not answer yet; after a restart it waits for a quorum of its members",
+  learning: "etcd is catching up with the other members",
+  leaderless: "etcd has no leader: a quorum of its members is not in reach",
+};
+
+function givenRole(node: LocalNode): ConsensusRole | undefined {
+  const data = node.facts.get()?.roles.get(CONSENSUS_ROLE);
+  return data && ConsensusRole.decode(data);
+}
+
+/** `hintedAt` is when etcd last logged a change. Its status shows that a moment later, so the looks then slow down. */
+async function watchEtcd(scope: Scope, handle: Handle, hintedAt: Watchable<number>): Promise<never> {
+  for (let wellAt = performance.now(); ; ) {
+    const { state } = await handle.refresh();
+    const now = performance.now();
+    if (state === "running") {
+      wellAt = now;
+      scope.healthy();
+    } else if (now - wellAt > PATIENCE_MS) scope.problem(TROUBLE[state]);
+    await nextChange(scope.signal, [hintedAt], Math.min(LOOK_AGAIN_MS, 2 + now - hintedAt.get()));
+  }
+}
+
+/** Keeps the CRL current, for etcd now and for its next start. */
+async function followRevocations(
+  scope: Scope,
+  handle: Handle,
+  state: MemberState,
+  member: StoredMember,
+): Promise<void> {
+  scope.healthy();
+  for await (const { put } of handle.store("pki").follow(scope.signal, AUTHORITY_KEY)) {
+    const crl = put[0] && PeerAuthority.decode(put[0].value).crl;
+    if (!crl || !member.role || sameBytes(crl, member.role.initialCrl)) continue;
+    await state.renderCrl(crl);
+    member.role.initialCrl = crl;
+    await state.save(member);
+  }
+}
+
+/** Runs this node's etcd. Resolves to its handle once others may use it. */
+export async function runMember(scope: Scope, node: LocalNode, paths: MemberPaths): Promise<Handle> {
+  const state = new MemberState(paths);
+  const given = givenRole(node);
+  const member = given ? await state.adopt(given) : await state.found(node.keys);
+  const role = member.role ?? ConsensusRole.create();
+  const founding = (): boolean => member.caKey.length > 0;
+  const configuration = (): MemberConfiguration => ({ nodeId: node.id, role, newCluster: founding(), paths });
+  const faults = memberFaults(configuration());
+  if (faults.length > 0) throw new Error(`etcd's member configuration is not valid: ${faults.join("; ")}`);
+
+  const handle = new Handle(node, clientUrl(paths), () => role);
+  scope.run("etcd", async (etcd) => {
+    // A member that has not joined yet must name exactly the members of this moment.
+    role.peers = givenRole(node)?.peers ?? role.peers;
+    await state.render(role, node.keys);
+    const hintedAt = new Value(performance.now() - LOOK_AGAIN_MS);
+    const exited = runProcess(etcd, {
+      command: "etcd",
+      args: etcdFlags(configuration()),
+      parse(text) {
+        const line = parseEtcdLine(text);
+        if (hintsAtChange(line)) hintedAt.set(performance.now());
+        return line;
+      },
+    });
+    etcd.defer(() => handle.stopped());
+    await Promise.all([exited, watchEtcd(etcd, handle, hintedAt)]);
+  });
+  if (founding()) {
+    await handle.running(scope.signal);
+    await storeAuthority(handle.store("pki"), node.id, role, member.caKey);
+    member.caKey = new Uint8Array();
+    await state.save(member);
+  }
+  scope.run("revocations", (revocations) => followRevocations(revocations, handle, state, member));
+  return handle;
+}

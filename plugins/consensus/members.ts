@@ -1,0 +1,73 @@
+import { get } from "node:https";
+import type { IMember } from "etcd3/lib/rpc.js";
+import { type Credentials, toPem } from "../../lib/certificates.ts";
+import { privateKeyPem } from "../../lib/identity.ts";
+import type { Member } from "./api.ts";
+import type { EtcdClient } from "./etcd-client.ts";
+import { peerUrl } from "./member-configuration.ts";
+
+const PROBE_DEADLINE_MS = 4000;
+
+/** A member that has not started has no name yet, and is known by its peer URL. */
+export function memberOf({
+  ID,
+  name,
+  peerURLs,
+  isLearner,
+}: Pick<IMember, "ID" | "name" | "peerURLs" | "isLearner">): Member {
+  const nodeId = name || (/^https:\/\/(cairn-[0-9a-f]{32}):/.exec(peerURLs[0] ?? "")?.[1] ?? "");
+  return { id: BigInt(ID).toString(16), nodeId, learner: isLearner };
+}
+
+const decimal = ({ id }: Member): string => BigInt(`0x${id}`).toString();
+
+/** etcd's list of members, and the single steps that change it. */
+export class Members {
+  readonly #client: EtcdClient;
+  readonly #credentials: () => Credentials;
+
+  constructor(client: EtcdClient, peerCredentials: () => Credentials) {
+    this.#client = client;
+    this.#credentials = peerCredentials;
+  }
+
+  async list(): Promise<Member[]> {
+    const { members } = await this.#client.cluster.memberList({ linearizable: true });
+    return members.map(memberOf).sort((a, b) => a.nodeId.localeCompare(b.nodeId));
+  }
+
+  async addLearner(nodeId: string): Promise<void> {
+    await this.#client.cluster.memberAdd({ peerURLs: [peerUrl(nodeId)], isLearner: true });
+  }
+
+  async promote(member: Member): Promise<void> {
+    await this.#client.cluster.memberPromote({ ID: decimal(member) });
+  }
+
+  async remove(member: Member): Promise<void> {
+    await this.#client.cluster.memberRemove({ ID: decimal(member) });
+  }
+
+  /** Only etcd's leader can. The successor is whichever other voter answers first. */
+  async moveLeader(self: string): Promise<boolean> {
+    const others = (await this.list()).filter(({ nodeId, learner }) => nodeId !== self && !learner);
+    const answering = async (member: Member): Promise<Member> =>
+      (await this.reachable(member.nodeId)) ? member : Promise.reject();
+    const successor = await Promise.any(others.map(answering)).catch(() => undefined);
+    if (successor) await this.#client.maintenance.moveLeader({ targetID: decimal(successor) });
+    return successor !== undefined;
+  }
+
+  reachable(nodeId: string): Promise<boolean> {
+    const { keys, certificate, caCertificate } = this.#credentials();
+    const tls = { key: privateKeyPem(keys), cert: toPem(certificate), ca: toPem(caCertificate) };
+    return new Promise((resolve) => {
+      const options = { ...tls, agent: false, signal: AbortSignal.timeout(PROBE_DEADLINE_MS) };
+      const request = get(`${peerUrl(nodeId)}/version`, options, (response) => {
+        resolve(response.statusCode === 200);
+        request.destroy();
+      });
+      request.on("error", () => resolve(false));
+    });
+  }
+}

@@ -1,0 +1,86 @@
+import { X509Certificate } from "node:crypto";
+import { type Authority, createAuthority, issue, revocationList } from "../../lib/authority.ts";
+import { type KeyPair, keyPairFromSeed } from "../../lib/identity.ts";
+import { entryOf, type Init } from "../../lib/protobuf.ts";
+import { type ConsensusRole, PeerAuthority } from "../../proto/generated/index.ts";
+import type { Store } from "./api.ts";
+
+export const AUTHORITY_KEY = "peer-authority";
+/** The incarnation of a cluster's first member, which exists before etcd has an ID to give it. */
+export const FOUNDER = "founder";
+/** The X.509 library fails on a much longer list. A member that has left is also refused by its etcd ID. */
+const MAX_REVOKED = 1000;
+
+function issuePeer(authority: Authority, nodeId: string, publicKey: Uint8Array): Promise<Buffer> {
+  return issue(authority, publicKey, { commonName: nodeId, dnsNames: [nodeId] });
+}
+
+export async function foundingRole(caKeys: KeyPair, nodeId: string, publicKey: Uint8Array): Promise<ConsensusRole> {
+  const authority = await createAuthority("Cairn etcd peers", caKeys);
+  return {
+    incarnation: FOUNDER,
+    caCertificate: authority.certificate,
+    peerCertificate: await issuePeer(authority, nodeId, publicKey),
+    initialCrl: await revocationList(authority, []),
+    peers: [nodeId],
+  };
+}
+
+export async function storeAuthority(
+  pki: Store,
+  nodeId: string,
+  role: ConsensusRole,
+  caKey: Uint8Array,
+): Promise<void> {
+  const value = PeerAuthority.encode({
+    caKey,
+    caCertificate: role.caCertificate,
+    crl: role.initialCrl,
+    issued: { [nodeId]: { incarnation: role.incarnation, certificate: role.peerCertificate } },
+  });
+  await pki.transact([{ key: AUTHORITY_KEY, revision: 0n }], [{ put: AUTHORITY_KEY, value }]);
+}
+
+/** Applies `change` to the stored authority, again if another writer came between. It returns false for no change. */
+async function update(
+  pki: Store,
+  change: (record: PeerAuthority, authority: Authority) => Promise<boolean>,
+): Promise<PeerAuthority> {
+  for (;;) {
+    const entry = await pki.get(AUTHORITY_KEY);
+    if (!entry) throw new Error("etcd has lost the CA of its peers");
+    const record = PeerAuthority.decode(entry.value);
+    const authority = { keys: keyPairFromSeed(record.caKey), certificate: record.caCertificate };
+    if (!(await change(record, authority))) return record;
+    const { succeeded } = await pki.transact([entry], [{ put: AUTHORITY_KEY, value: PeerAuthority.encode(record) }]);
+    if (succeeded) return record;
+  }
+}
+
+async function revokeIn(record: PeerAuthority, authority: Authority, nodeId: string): Promise<boolean> {
+  const issued = entryOf(record.issued, nodeId);
+  if (!issued) return false;
+  delete record.issued[nodeId];
+  record.revoked = [...record.revoked, new X509Certificate(issued.certificate).serialNumber].slice(-MAX_REVOKED);
+  record.crl = await revocationList(authority, record.revoked);
+  return true;
+}
+
+export async function revokePeer(pki: Store, nodeId: string): Promise<void> {
+  await update(pki, (record, authority) => revokeIn(record, authority, nodeId));
+}
+
+/** What a node needs in order to join as this incarnation. A certificate from an earlier one is revoked. */
+export async function certifyPeer(
+  pki: Store,
+  { id, publicKey }: { id: string; publicKey: Uint8Array },
+  incarnation: string,
+): Promise<Init<ConsensusRole>> {
+  const { caCertificate, crl, issued } = await update(pki, async (record, authority) => {
+    if (entryOf(record.issued, id)?.incarnation === incarnation) return false;
+    await revokeIn(record, authority, id);
+    record.issued[id] = { incarnation, certificate: await issuePeer(authority, id, publicKey) };
+    return true;
+  });
+  return { incarnation, caCertificate, initialCrl: crl, peerCertificate: issued[id]?.certificate };
+}

@@ -1,0 +1,28 @@
+import { definePlugin, LocalNode } from "../../init/plugin.ts";
+import { ConsensusRole } from "../../proto/generated/index.ts";
+import { CONSENSUS_ROLE, Consensus } from "./api.ts";
+import { memberPaths } from "./member-configuration.ts";
+import { MemberState } from "./member-state.ts";
+import { FOUNDER } from "./peer-authority.ts";
+import { consensusRole, OwnMember } from "./role.ts";
+
+/** Runs a member of the cluster's etcd. */
+export default definePlugin({
+  name: CONSENSUS_ROLE,
+  role: consensusRole,
+  needs: { node: LocalNode },
+  provides: [Consensus, OwnMember],
+  /** The rest of the role's data matters only until the member has joined, so a change of it restarts nothing. */
+  select({ roles, founding }) {
+    const data = roles.get(CONSENSUS_ROLE);
+    if (data) return { incarnation: ConsensusRole.decode(data).incarnation };
+    return founding ? { incarnation: FOUNDER } : undefined;
+  },
+  async start(scope, { node, directories, provide }) {
+    const { runMember } = await import("./member.ts");
+    const handle = await runMember(scope, node, memberPaths(directories));
+    provide(scope, OwnMember, handle);
+    provide(scope, Consensus, handle);
+  },
+  retire: (_scope, { directories }) => new MemberState(memberPaths(directories)).wipe(),
+});

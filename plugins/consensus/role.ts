@@ -1,0 +1,117 @@
+import { type Assignment, defineService, type RoleDefinition, type Scope, sleep } from "../../init/plugin.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { RpcError } from "../../lib/rpc/status.ts";
+import { ConsensusRole, RolePhase } from "../../proto/generated/index.ts";
+import type { Member } from "./api.ts";
+import type { Handle } from "./handle.ts";
+import { nextJoinStep, removalFault } from "./membership-steps.ts";
+import { certifyPeer, revokePeer } from "./peer-authority.ts";
+
+/** etcd announces neither that a learner has caught up nor that it is ready for another change. */
+const STEP_PAUSE_MS = 250;
+/** After an eviction, long enough for another waiting node to take the learner's place. */
+const GIVE_WAY_MS = 10_000;
+
+/** The leader's own member, for these hooks alone. */
+export const OwnMember = defineService<Handle>("consensus-member");
+
+/** Says what a refusal of etcd's means here. They pass by themselves, so they are waited out rather than failed on. */
+function awaited(error: unknown): string {
+  if (!(error instanceof RpcError)) throw error;
+  if (/unhealthy cluster|not enough started members/.test(error.message)) {
+    return "etcd's members to have been connected for 5 s; a dead one must lose the role first";
+  }
+  return /in sync with leader/.test(error.message) ? "its etcd to catch up" : messageOf(error);
+}
+
+async function dismiss(handle: Handle, assignment: Assignment, nodeId: string, member?: Member): Promise<void> {
+  await assignment.fence();
+  if (member) await handle.etcdMembers.remove(member);
+  await revokePeer(handle.store("pki"), nodeId);
+}
+
+async function grant({ signal, log }: Scope, assignment: Assignment): Promise<void> {
+  const { node, holders, publish, waitFor, fence } = assignment;
+  const handle = assignment.use(OwnMember);
+  let addedAt = performance.now();
+  let heardAt = addedAt;
+
+  const advance = async (): Promise<boolean> => {
+    const members = await handle.members();
+    signal.throwIfAborted();
+    const now = performance.now();
+    const step = nextJoinStep({
+      nodeId: node.id,
+      members,
+      holders: holders(),
+      learningMs: now - addedAt,
+      silentMs: now - heardAt,
+    });
+    if (step.action !== "catch-up") addedAt = heardAt = now;
+    switch (step.action) {
+      case "finish":
+        return true;
+      case "wait":
+        waitFor(step.what);
+        return false;
+      case "add":
+        await fence();
+        await handle.etcdMembers.addLearner(node.id);
+        return advance();
+      case "remove-stray":
+        await dismiss(handle, assignment, step.member.nodeId, step.member);
+        return false;
+      case "evict":
+        log.warn("%s has not joined; it gives up its place and will try again", node.id);
+        await publish(undefined);
+        await dismiss(handle, assignment, node.id, step.member);
+        await sleep(signal, GIVE_WAY_MS);
+        return false;
+      case "catch-up": {
+        const role = await certifyPeer(handle.store("pki"), node, step.member.id);
+        await publish(ConsensusRole.encode({ ...role, peers: members.map(({ nodeId }) => nodeId) }));
+        // A learner that caught up and then died would still be promoted, and could cost the quorum.
+        if (!(await handle.reachable(node.id))) {
+          waitFor("its etcd to start");
+          return false;
+        }
+        heardAt = performance.now();
+        await fence();
+        await handle.etcdMembers.promote(step.member);
+        return true;
+      }
+    }
+  };
+  while (!(await advance().catch((error: unknown) => waitFor(awaited(error))))) await sleep(signal, STEP_PAUSE_MS);
+}
+
+async function revoke({ signal }: Scope, assignment: Assignment): Promise<void> {
+  const { node, waitFor } = assignment;
+  const handle = assignment.use(OwnMember);
+  const advance = async (): Promise<boolean> => {
+    const member = (await handle.members()).find(({ nodeId }) => nodeId === node.id);
+    if (member && node.id === handle.nodeId) {
+      // The curator follows etcd's leader, and its successor takes this task over.
+      waitFor("another member to take over as leader");
+      await handle.handOver();
+      return false;
+    }
+    await dismiss(handle, assignment, node.id, member);
+    return true;
+  };
+  while (!(await advance().catch((error: unknown) => waitFor(awaited(error))))) await sleep(signal, STEP_PAUSE_MS);
+}
+
+export const consensusRole: RoleDefinition = {
+  async admit({ granted, node, holders, use }) {
+    const voters = holders().filter(({ phase }) => phase === RolePhase.ROLE_PHASE_ACTIVE);
+    if (granted || !voters.some(({ nodeId }) => nodeId === node.id)) return undefined;
+    const probe = async ({ nodeId }: { nodeId: string }) => ({
+      nodeId,
+      reachable: await use(OwnMember).reachable(nodeId),
+    });
+    return removalFault(await Promise.all(voters.filter(({ nodeId }) => nodeId !== node.id).map(probe)));
+  },
+  grant,
+  revoke,
+};
