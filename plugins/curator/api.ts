@@ -1,0 +1,95 @@
+import { type Call, defineService, type Handlers, type Rpc, type Scope, type Watchable } from "../../init/plugin.ts";
+import type { Authority } from "../../lib/authority.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import type {
+  ClusterConfiguration,
+  ClusterRecord,
+  Directory,
+  Event,
+  Node,
+  NodeRecord,
+} from "../../proto/generated/index.ts";
+import type { Operation, Outcome } from "../consensus/api.ts";
+
+/** This node's curator, for plugins that have work to do on the leader. */
+export interface Curator {
+  /** Set while this node leads. */
+  readonly term: Watchable<Term | undefined>;
+  /** Serves RPCs until `scope` stops: with these handlers while this node leads, else by forwarding to the leader. */
+  serve<R extends Rpc>(scope: Scope, rpc: R, handlers: (term: Term) => Handlers<R>): void;
+}
+export const Curator = defineService<Curator>("curator");
+
+/** One unbroken spell of leadership. */
+export interface Term {
+  /** Aborts when it ends. */
+  readonly signal: AbortSignal;
+  readonly state: ClusterState;
+  readonly presence: Presence;
+  /** A node as operators see it: with its health, and what its roles wait for. */
+  describe(node: Node): Node;
+}
+
+/**
+ * The cluster's state, whole in the leader's memory. Nobody else can write it during the term, so it is exact for as
+ * long as `confirm` succeeds. Its messages are shared: copy one before changing it.
+ */
+export interface ClusterState {
+  readonly cluster: ClusterRecord;
+  readonly authority: Authority;
+  readonly configuration: Watchable<ClusterConfiguration>;
+  readonly directory: Watchable<Directory>;
+  /** By ID, including deleted nodes whose roles are still being wound down. */
+  readonly records: ReadonlyMap<string, StoredNodeRecord>;
+  /** Tells of each change to `records`. */
+  readonly feed: NodeFeed;
+  /** Oldest first. */
+  events(): Event[];
+  /** Undefined if it is unknown or deleted. */
+  node(id: string): Node | undefined;
+  /** Throws UNAVAILABLE unless the term still holds. What was read from memory before it is then not out of date. */
+  confirm(): Promise<void>;
+  /**
+   * Makes one change at a time: `decide` sees all earlier ones, and returns undefined to change nothing. It is not
+   * called again for a request that has already been applied.
+   */
+  change(author: Author, decide: () => Promise<Change | undefined> | Change | undefined): Promise<void>;
+  /** Reads and writes further keys in the curator's namespace, if the term still holds. */
+  transact(operations: readonly Operation[]): Promise<Outcome>;
+}
+
+export type StoredNodeRecord = NodeRecord & { node: Node };
+
+export interface Author {
+  readonly actor: string;
+  readonly requestId?: string;
+}
+
+/** For what the cluster does by itself. */
+export const CURATOR: Author = { actor: "curator" };
+
+export function authorOf({ caller, requestId }: Call): Author {
+  return { actor: caller.kind === "stranger" ? "" : caller.name, requestId };
+}
+
+export interface Change {
+  readonly node?: StoredNodeRecord;
+  readonly deleteNode?: string;
+  readonly cluster?: ClusterRecord;
+  /** Further writes in the same transaction. */
+  readonly also?: readonly Operation[];
+  /** Its time, actor and request ID are filled in. */
+  readonly event?: Pick<Init<Event>, "action" | "nodeId" | "detail">;
+}
+
+export interface NodeFeed {
+  /** Calls `listener` after each change of one node, or with an empty ID of any, until the signal aborts. */
+  subscribe(signal: AbortSignal, nodeId: string, listener: (nodeId: string) => void): void;
+}
+
+/** What the leader hears from nodes. None of it is stored. */
+export interface Presence {
+  /** Tells of each change of a node's health or report. */
+  readonly feed: NodeFeed;
+  healthOf(node: Node): Node["health"];
+}

@@ -1,0 +1,69 @@
+import { randomBytes } from "node:crypto";
+import type { Founding, LocalNode } from "../../init/plugin.ts";
+import { createAuthority, issue, nodeProfile } from "../../lib/authority.ts";
+import { withDefaults } from "../../lib/configuration.ts";
+import { generateKeyPair, KEY_BYTES } from "../../lib/identity.ts";
+import { ClusterRecord, NodeRecord, NodeState, RolePhase } from "../../proto/generated/index.ts";
+import { CONSENSUS_ROLE } from "../consensus/api.ts";
+import { CURATOR } from "./api.ts";
+import type { Fence } from "./fence.ts";
+import { Ledger } from "./ledger.ts";
+import { FORMAT_VERSION, KEYS } from "./records.ts";
+
+/** One transaction makes the cluster, so there is never half of one. */
+async function createCluster(fence: Fence, node: LocalNode, founding: Founding, roleData: Uint8Array): Promise<void> {
+  const { ownerPublicKey, claimSecret, configuration } = founding.parameters;
+  const authority = await createAuthority("Cairn cluster", generateKeyPair());
+  const cluster = ClusterRecord.encode({
+    formatVersion: FORMAT_VERSION,
+    caCertificate: authority.certificate,
+    caKey: authority.keys.seed,
+    ownerPublicKey,
+    claimSecret,
+    ticketKey: randomBytes(KEY_BYTES),
+    configuration: withDefaults(configuration),
+  });
+  const record = NodeRecord.encode({
+    joinPublicKey: founding.joinPublicKey,
+    clusterUnlockKey: founding.clusterUnlockKey,
+    node: {
+      id: node.id,
+      hostname: node.facts.get()?.hostname,
+      labels: node.facts.get()?.labels,
+      publicKey: node.keys.publicKey,
+      state: NodeState.NODE_STATE_UP,
+      status: node.status.get(),
+      roles: { [CONSENSUS_ROLE]: { phase: RolePhase.ROLE_PHASE_ACTIVE, data: roleData } },
+    },
+  });
+  await fence.transact([
+    { put: KEYS.cluster, value: cluster },
+    { put: KEYS.nodes + node.id, value: record },
+  ]);
+}
+
+/** Loads the cluster's state. On a founding node it first makes whatever an earlier try has not, and enrols the node. */
+export async function openCluster(
+  fence: Fence,
+  node: LocalNode,
+  founding: Founding | undefined,
+  roleData: () => Uint8Array,
+): Promise<Ledger> {
+  let ledger = await Ledger.load(fence);
+  if (!ledger && founding) {
+    await createCluster(fence, node, founding, roleData());
+    ledger = await Ledger.load(fence);
+  }
+  if (!ledger) throw new Error("etcd holds no cluster, though this node belongs to one; no new one is made");
+  if (!founding) return ledger;
+
+  const { authority, configuration, directory } = ledger;
+  const event = { action: "cluster.bootstrap", nodeId: node.id };
+  await ledger.change({ ...CURATOR, requestId: "bootstrap" }, () => ({ event }));
+  await founding.complete({
+    caCertificate: authority.certificate,
+    certificate: await issue(authority, node.keys.publicKey, nodeProfile(node.keys.publicKey)),
+    view: { node: ledger.node(node.id), configuration: configuration.get(), directory: directory.get() },
+  });
+  return ledger;
+}

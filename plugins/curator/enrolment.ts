@@ -1,0 +1,131 @@
+import type { Call, Handlers } from "../../init/plugin.ts";
+import { issue, nodeProfile } from "../../lib/authority.ts";
+import { isSoundPublicKey, KEY_BYTES, nodeIdFor } from "../../lib/identity.ts";
+import { labelFaults } from "../../lib/labels.ts";
+import { sameBytes, sameMessage } from "../../lib/protobuf.ts";
+import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { excerpt } from "../../lib/text.ts";
+import {
+  CuratorRpc,
+  NodeRecord,
+  NodeState,
+  NodeStatus,
+  type RegisterNodeRequest,
+} from "../../proto/generated/index.ts";
+import type { Change, ClusterState, StoredNodeRecord, Term } from "./api.ts";
+import { hostnameFaults, statusFaults } from "./node-checks.ts";
+import { copyOf } from "./records.ts";
+import { stateName } from "./role-changes.ts";
+import { ticketFault } from "./tickets.ts";
+
+export const MAX_PENDING = 256;
+
+const { registerNode, commitNode, joinNode } = CuratorRpc;
+export const EnrolmentRpc = { registerNode, commitNode, joinNode };
+
+const denied = (why: string): RpcError => new RpcError(Code.PERMISSION_DENIED, why);
+
+/** The key that the caller has proved in the TLS handshake. */
+export function provenKey({ caller: { publicKey } }: Call): Uint8Array {
+  if (!publicKey) throw new RpcError(Code.UNAUTHENTICATED, "this call needs a client certificate with an Ed25519 key");
+  return publicKey;
+}
+
+/** An ID is only half of the key, so the whole key is compared. */
+function ownRecord(state: ClusterState, publicKey: Uint8Array): StoredNodeRecord | undefined {
+  const record = state.records.get(nodeIdFor(publicKey));
+  if (record && !sameBytes(record.node.publicKey, publicKey)) throw denied("another key has this node ID");
+  if (record?.deleted || record?.node.state === NodeState.NODE_STATE_DECOMMISSIONED) {
+    throw denied("this node was decommissioned; reset it, so that it registers with a new key");
+  }
+  return record;
+}
+
+async function admit(state: ClusterState, publicKey: Uint8Array, request: RegisterNodeRequest): Promise<Change> {
+  const { ticket, joinPublicKey, labels, status } = request;
+  const fault = ticketFault(state.cluster.ticketKey, ticket, Date.now());
+  if (fault) throw denied(fault);
+  const id = nodeIdFor(publicKey);
+  const hostname = request.hostname || id;
+  refuseFaults([
+    ...((await isSoundPublicKey(publicKey)) ? [] : ["the client certificate's key is not a sound Ed25519 key"]),
+    ...((await isSoundPublicKey(joinPublicKey)) ? [] : ["join_public_key is not a sound Ed25519 key"]),
+    ...hostnameFaults(hostname),
+    ...labelFaults(labels),
+  ]);
+  const pending = [...state.records.values()].filter(({ node }) => node.state === NodeState.NODE_STATE_NEW);
+  if (pending.length >= MAX_PENDING) {
+    throw new RpcError(
+      Code.RESOURCE_EXHAUSTED,
+      `${MAX_PENDING} nodes are waiting for approval; approve or delete some`,
+    );
+  }
+  const node = { id, hostname, publicKey, labels, status, state: NodeState.NODE_STATE_NEW };
+  const event = { action: "node.register", nodeId: id, detail: hostname };
+  return { node: NodeRecord.create({ node, joinPublicKey }) as StoredNodeRecord, event };
+}
+
+export function enrolmentHandlers({ state }: Term): Handlers<typeof EnrolmentRpc> {
+  return {
+    async registerNode(request, call) {
+      const publicKey = provenKey(call);
+      const id = nodeIdFor(publicKey);
+      const { status } = request;
+      if (status) refuseFaults(statusFaults(status));
+      await state.change({ actor: id }, () => {
+        const known = ownRecord(state, publicKey);
+        if (!known) return admit(state, publicKey, request);
+        if (!sameBytes(known.joinPublicKey, request.joinPublicKey))
+          throw denied("this node registered another join key");
+        if (
+          known.node.state === NodeState.NODE_STATE_UP ||
+          !status ||
+          sameMessage(NodeStatus, status, known.node.status ?? {})
+        )
+          return undefined;
+        const record = copyOf(known);
+        record.node.status = status;
+        return { node: record };
+      });
+      return { state: state.node(id)?.state ?? NodeState.NODE_STATE_NEW };
+    },
+
+    async commitNode({ clusterUnlockKey }, call) {
+      const publicKey = provenKey(call);
+      const id = nodeIdFor(publicKey);
+      if (clusterUnlockKey.length !== KEY_BYTES) refuseFaults([`cluster_unlock_key must have ${KEY_BYTES} bytes`]);
+      await state.change({ actor: id }, () => {
+        const known = ownRecord(state, publicKey);
+        if (!known) throw denied("this node has not registered");
+        if (known.node.state === NodeState.NODE_STATE_NEW) {
+          throw new RpcError(Code.FAILED_PRECONDITION, "this node has not been approved");
+        }
+        if (known.node.state === NodeState.NODE_STATE_UP) {
+          if (sameBytes(known.clusterUnlockKey, clusterUnlockKey)) return undefined;
+          throw denied("this node has already deposited another unlock key");
+        }
+        const record = copyOf(known);
+        record.clusterUnlockKey = clusterUnlockKey;
+        record.node.state = NodeState.NODE_STATE_UP;
+        return { node: record, event: { action: "node.commit", nodeId: id } };
+      });
+      const certificate = await issue(state.authority, publicKey, nodeProfile(publicKey));
+      return { certificate, directory: state.directory.get() };
+    },
+
+    async joinNode({ nodeId }, call) {
+      const joinKey = provenKey(call);
+      await state.confirm();
+      const record = state.records.get(nodeId);
+      if (!record || !sameBytes(record.joinPublicKey, joinKey)) {
+        throw denied(`the cluster knows no node ${excerpt(nodeId)} with this join key`);
+      }
+      const { state: standing, retiringRoles } = record.node;
+      if (!record.deleted && standing === NodeState.NODE_STATE_UP) return { clusterUnlockKey: record.clusterUnlockKey };
+      if (Object.keys(retiringRoles).length > 0) {
+        throw new RpcError(Code.FAILED_PRECONDITION, "this node is leaving, and its roles are being wound down");
+      }
+      throw denied(`this node is ${stateName(standing)}`);
+    },
+  };
+}

@@ -1,0 +1,143 @@
+import {
+  type AnyHandler,
+  abortable,
+  type Call,
+  forwarding,
+  type Handlers,
+  handlerOf,
+  type LocalNode,
+  linked,
+  nextChange,
+  notAForwarder,
+  type Rpc,
+  responsesOf,
+  type Scope,
+  Value,
+} from "../../init/plugin.ts";
+import type { Method } from "../../lib/rpc/method.ts";
+import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
+import { type Directory, Permission } from "../../proto/generated/index.ts";
+import type { Curator } from "./api.ts";
+import { notLeading } from "./fence.ts";
+import { isUp } from "./records.ts";
+import type { LeaderTerm } from "./term.ts";
+
+/** A call waits out an election, but not a lost quorum: the client may know a better endpoint. */
+const PATIENCE_MS = 5000;
+const TRY_AGAIN_MS = 25;
+
+export function notAMember(nodeId: string): RpcError {
+  return new RpcError(Code.UNAUTHENTICATED, `${nodeId} is no longer a member of the cluster`);
+}
+
+function mayForward(directory: Directory | null | undefined, nodeId: string): boolean {
+  return directory?.nodes.some(({ id, forwards }) => id === nodeId && forwards) ?? false;
+}
+
+/** Brings calls to the leader, here or elsewhere, and carries them across a change of leader. */
+export class Gateway implements Curator {
+  readonly term = new Value<LeaderTerm | undefined>(undefined);
+  readonly #node: LocalNode;
+  #leaderlessSince: number | undefined;
+
+  constructor(signal: AbortSignal, node: LocalNode) {
+    this.#node = node;
+    const note = (): void => {
+      const led = this.term.get() !== undefined || node.curator.leader.get() !== undefined;
+      this.#leaderlessSince = led ? undefined : (this.#leaderlessSince ?? performance.now());
+    };
+    for (const source of [this.term, node.curator.leader]) source.subscribe(signal, note);
+    note();
+  }
+
+  serve<R extends Rpc>(scope: Scope, rpc: R, handlersFor: (term: LeaderTerm) => Handlers<R>): void {
+    const made = new WeakMap<LeaderTerm, Handlers<R>>();
+    const routes = Object.entries(rpc).map(([name, each]) => {
+      const method = each as Method;
+      const handlerIn = (term: LeaderTerm): AnyHandler => {
+        const handlers = made.get(term) ?? handlersFor(term);
+        made.set(term, handlers);
+        return handlers[name] as AnyHandler;
+      };
+      return [name, handlerOf(method, (request, call) => this.#deliver(method, handlerIn, request, call))];
+    });
+    this.#node.serve(scope, rpc, Object.fromEntries(routes));
+  }
+
+  /** Repeating is safe: a write is recognised by its request ID, and a watch starts with a new snapshot. */
+  async *#deliver(
+    method: Method,
+    handlerIn: (term: LeaderTerm) => AnyHandler,
+    request: unknown,
+    call: Call,
+  ): AsyncGenerator<unknown> {
+    const { curator } = this.#node;
+    for (let failingSince: number | undefined; ; ) {
+      const term = this.term.get();
+      if (!term) this.#checkMayForward(call);
+      try {
+        const responses = term
+          ? asLeader(term, method, handlerIn(term), request, call)
+          : curator.stream(method, request as never, forwarding(call));
+        for await (const response of responses) {
+          yield response;
+          if (!method.responseStream) return;
+          failingSince = undefined;
+        }
+        return;
+      } catch (error) {
+        if (!failedWith(error, Code.UNAVAILABLE) || method.requestStream || call.forwardedBy) throw error;
+        failingSince ??= performance.now();
+        if (performance.now() - Math.min(failingSince, this.#leaderlessSince ?? failingSince) > PATIENCE_MS) {
+          if (this.#leaderlessSince === undefined) throw error;
+          throw new RpcError(Code.UNAVAILABLE, "there is no leader: a quorum of the consensus members is not in reach");
+        }
+        const waited = performance.now() - failingSince;
+        await nextChange(call.signal, [this.term, curator.leader], TRY_AGAIN_MS + waited / 4);
+      }
+    }
+  }
+
+  /** A call is passed on once at most, so that two nodes which each take the other for the leader make no loop. */
+  #checkMayForward({ forwardedBy }: Call): void {
+    const { id, view } = this.#node;
+    if (forwardedBy) throw new RpcError(Code.UNAVAILABLE, `${id} does not lead`);
+    if (!view.get()) throw new RpcError(Code.UNAVAILABLE, "the cluster is still being founded");
+    if (!mayForward(view.get()?.directory, id)) throw notAForwarder(id);
+  }
+}
+
+/** Runs a handler for as long as the term lasts and its caller remains a member. */
+async function* asLeader(
+  { state, signal: termSignal }: LeaderTerm,
+  method: Method,
+  handler: AnyHandler,
+  request: unknown,
+  call: Call,
+): AsyncGenerator<unknown> {
+  const { caller, forwardedBy } = call;
+  const running = linked(call.signal, termSignal);
+  const { signal } = running;
+  try {
+    if (forwardedBy && !mayForward(state.directory.get(), forwardedBy)) throw notAForwarder(forwardedBy);
+    if (caller.kind === "node" && method.permission !== Permission.PERMISSION_ENROL) {
+      const check = (): void => void (isUp(state.records.get(caller.name)) || running.abort(notAMember(caller.name)));
+      state.feed.subscribe(signal, caller.name, check);
+      check();
+    }
+    const responses = responsesOf(method, handler, request, { ...call, signal });
+    for (;;) {
+      signal.throwIfAborted();
+      const next = await abortable(signal, responses.next());
+      if (next.done) return;
+      yield next.value;
+    }
+  } catch (error) {
+    if (termSignal.aborted) throw notLeading();
+    // A refusal is a read like any other: from a leader that has been replaced it could be wrong.
+    if (!call.signal.aborted && !failedWith(error, Code.UNAVAILABLE, Code.INVALID_ARGUMENT)) await state.confirm();
+    throw error;
+  } finally {
+    running.abort();
+  }
+}

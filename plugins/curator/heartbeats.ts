@@ -1,0 +1,68 @@
+import { type Scope, sleep } from "../../init/plugin.ts";
+import { Health, type Node, type NodeReport, NodeState } from "../../proto/generated/index.ts";
+import type { Presence } from "./api.ts";
+import { Feed } from "./feed.ts";
+
+export const HEARTBEAT_TIMEOUT_MS = 15_000;
+const SWEEP_EVERY_MS = 1000;
+
+interface Pulse {
+  /** The latest heartbeat or, before any, the moment from which this leader has expected one. */
+  at: number;
+  heard: boolean;
+  overdue: boolean;
+  report: NodeReport | null;
+}
+
+/** Who has been heard from, and when. A node gets a full timeout from when this leader first expects it. */
+export class Heartbeats implements Presence {
+  readonly feed = new Feed();
+  readonly #pulses = new Map<string, Pulse>();
+  readonly #now: () => number;
+
+  constructor(now: () => number = () => performance.now()) {
+    this.#now = now;
+  }
+
+  /** Says whether heartbeats are due from a node. */
+  expect(nodeId: string, due: boolean): void {
+    if (!due) this.#pulses.delete(nodeId);
+    else if (!this.#pulses.has(nodeId)) {
+      this.#pulses.set(nodeId, { at: this.#now(), heard: false, overdue: false, report: null });
+    }
+  }
+
+  beat(nodeId: string, report: NodeReport | null): void {
+    const pulse = this.#pulses.get(nodeId);
+    if (!pulse) return;
+    const changed = report !== null || !pulse.heard || pulse.overdue;
+    Object.assign(pulse, { at: this.#now(), heard: true, overdue: false, report: report ?? pulse.report });
+    if (changed) this.feed.touch(nodeId);
+  }
+
+  healthOf({ id, state }: Pick<Node, "id" | "state">): Health {
+    const pulse = state === NodeState.NODE_STATE_UP ? this.#pulses.get(id) : undefined;
+    if (pulse && this.#now() - pulse.at > HEARTBEAT_TIMEOUT_MS) return Health.HEARTBEAT_TIMEOUT;
+    return pulse?.heard ? Health.HEALTHY : Health.HEALTH_UNKNOWN;
+  }
+
+  /** Undefined if this leader has not heard from the node. */
+  latest(nodeId: string): { ageMs: number; report: NodeReport | null } | undefined {
+    const pulse = this.#pulses.get(nodeId);
+    return pulse?.heard ? { ageMs: this.#now() - pulse.at, report: pulse.report } : undefined;
+  }
+
+  /** Silence raises no event, so this looks for it on the watchers' behalf. */
+  async sweep(scope: Scope): Promise<never> {
+    scope.healthy();
+    for (;;) {
+      await sleep(scope.signal, SWEEP_EVERY_MS);
+      const limit = this.#now() - HEARTBEAT_TIMEOUT_MS;
+      for (const [nodeId, pulse] of this.#pulses) {
+        if (pulse.overdue || pulse.at >= limit) continue;
+        pulse.overdue = true;
+        this.feed.touch(nodeId);
+      }
+    }
+  }
+}

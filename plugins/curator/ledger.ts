@@ -1,0 +1,130 @@
+import { isDeepStrictEqual } from "node:util";
+import { Mutex, Value } from "../../init/plugin.ts";
+import type { Authority } from "../../lib/authority.ts";
+import { withDefaults } from "../../lib/configuration.ts";
+import { keyPairFromSeed } from "../../lib/identity.ts";
+import { fromMillis } from "../../lib/protobuf.ts";
+import { excerpt } from "../../lib/text.ts";
+import {
+  type ClusterConfiguration,
+  ClusterRecord,
+  type Directory,
+  Event,
+  type Node,
+  NodeRecord,
+} from "../../proto/generated/index.ts";
+import type { Entry, Operation, Outcome } from "../consensus/api.ts";
+import type { Author, Change, ClusterState, StoredNodeRecord } from "./api.ts";
+import { Feed } from "./feed.ts";
+import type { Fence } from "./fence.ts";
+import { decodeRecord, directoryOf, FORMAT_VERSION, inControlPlane, KEYS } from "./records.ts";
+
+export const MAX_EVENTS = 1000;
+const MAX_EVENT_DETAIL = 1000;
+
+const eventKey = (sequence: number): string => KEYS.events + String(sequence).padStart(16, "0");
+const requestKey = ({ actor, requestId }: Author): string => `${requestId} ${actor}`;
+
+export class Ledger implements ClusterState {
+  readonly authority: Authority;
+  readonly configuration: Value<ClusterConfiguration>;
+  readonly directory: Value<Directory>;
+  readonly records = new Map<string, StoredNodeRecord>();
+  readonly feed = new Feed();
+  readonly #fence: Fence;
+  readonly #writing = new Mutex();
+  readonly #events: Event[] = [];
+  readonly #applied = new Set<string>();
+  #cluster: ClusterRecord;
+  #nextEvent = 0;
+
+  /** Undefined if etcd holds no cluster. */
+  static async load(fence: Fence): Promise<Ledger | undefined> {
+    const { entries } = await fence.transact([{ list: KEYS.cluster }, { list: KEYS.nodes }, { list: KEYS.events }]);
+    const cluster = entries.find(({ key }) => key === KEYS.cluster);
+    if (!cluster && entries.length > 0) throw new Error("etcd has records of nodes, but has lost that of the cluster");
+    return cluster && new Ledger(fence, ClusterRecord.decode(cluster.value), entries);
+  }
+
+  private constructor(fence: Fence, cluster: ClusterRecord, entries: readonly Entry[]) {
+    if (cluster.formatVersion > FORMAT_VERSION) {
+      throw new Error(`the cluster's state has format ${cluster.formatVersion}; update this node to read it`);
+    }
+    this.#fence = fence;
+    this.#cluster = cluster;
+    for (const { key, value } of entries) {
+      if (key.startsWith(KEYS.nodes)) this.records.set(key.slice(KEYS.nodes.length), decodeRecord(key, value));
+      if (!key.startsWith(KEYS.events)) continue;
+      this.#nextEvent = Number(key.slice(KEYS.events.length));
+      this.#remember(Event.decode(value));
+    }
+    this.authority = { keys: keyPairFromSeed(cluster.caKey), certificate: cluster.caCertificate };
+    this.configuration = new Value(withDefaults(cluster.configuration), isDeepStrictEqual);
+    this.directory = new Value(directoryOf(this.records.values()), isDeepStrictEqual);
+  }
+
+  get cluster(): ClusterRecord {
+    return this.#cluster;
+  }
+
+  events(): Event[] {
+    return [...this.#events];
+  }
+
+  node(id: string): Node | undefined {
+    const record = this.records.get(id);
+    return record?.deleted ? undefined : record?.node;
+  }
+
+  async confirm(): Promise<void> {
+    await this.#fence.transact([]);
+  }
+
+  transact(operations: readonly Operation[]): Promise<Outcome> {
+    return this.#fence.transact(operations);
+  }
+
+  async change(author: Author, decide: () => Promise<Change | undefined> | Change | undefined): Promise<void> {
+    const wrote = await this.#writing.run(async () => {
+      const change = author.requestId && this.#applied.has(requestKey(author)) ? undefined : await decide();
+      if (change) await this.#commit(author, change);
+      return change !== undefined;
+    });
+    if (!wrote) await this.confirm();
+  }
+
+  async #commit(author: Author, { node, deleteNode, cluster, also = [], event: happened }: Change): Promise<void> {
+    const detail = excerpt(happened?.detail ?? "", MAX_EVENT_DETAIL);
+    const event = happened && Event.create({ ...happened, ...author, detail, time: fromMillis(Date.now()) });
+    const writes: (Operation | false | undefined)[] = [
+      node && { put: KEYS.nodes + node.node.id, value: NodeRecord.encode(node) },
+      deleteNode !== undefined && { remove: KEYS.nodes + deleteNode },
+      cluster && { put: KEYS.cluster, value: ClusterRecord.encode(cluster) },
+      event && { put: eventKey(this.#nextEvent), value: Event.encode(event) },
+      event && this.#nextEvent >= MAX_EVENTS && { remove: eventKey(this.#nextEvent - MAX_EVENTS) },
+    ];
+    await this.#fence.transact([...writes.filter((write) => !!write), ...also]);
+
+    if (event) this.#remember(event);
+    if (cluster) {
+      this.#cluster = cluster;
+      this.configuration.set(withDefaults(cluster.configuration));
+    }
+    if (node) this.#replace(node.node.id, decodeRecord(KEYS.nodes + node.node.id, NodeRecord.encode(node)));
+    if (deleteNode !== undefined) this.#replace(deleteNode, undefined);
+  }
+
+  #replace(id: string, record: StoredNodeRecord | undefined): void {
+    const listed = [this.records.get(id), record].some((each) => each && inControlPlane(each.node));
+    if (record) this.records.set(id, record);
+    else this.records.delete(id);
+    if (listed) this.directory.set(directoryOf(this.records.values()));
+    this.feed.touch(id);
+  }
+
+  #remember(event: Event): void {
+    this.#nextEvent++;
+    this.#applied.add(requestKey(event));
+    if (this.#events.push(event) > MAX_EVENTS) this.#applied.delete(requestKey(this.#events.shift() ?? event));
+  }
+}

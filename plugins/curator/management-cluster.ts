@@ -1,0 +1,65 @@
+import { randomBytes } from "node:crypto";
+import type { Handlers } from "../../init/plugin.ts";
+import { issue, userProfile } from "../../lib/authority.ts";
+import { claimProof } from "../../lib/certificates.ts";
+import { KEY_BYTES } from "../../lib/identity.ts";
+import { fromMillis, sameBytes, toMillis } from "../../lib/protobuf.ts";
+import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { ClusterRecord, ManagementRpc } from "../../proto/generated/index.ts";
+import { authorOf, type Term } from "./api.ts";
+import { mergeConfiguration } from "./configuration-merge.ts";
+import { provenKey } from "./enrolment.ts";
+import { makeTicket } from "./tickets.ts";
+
+const DAY_MS = 24 * 60 * 60 * 1000;
+const YEAR_MS = 365 * DAY_MS;
+const OWNER = "owner";
+
+const { claimCluster, getRegisterTicket, configureCluster } = ManagementRpc;
+export const ClusterChangesRpc = { claimCluster, getRegisterTicket, configureCluster };
+
+/** The Management calls that concern the cluster as a whole. */
+export function clusterChangeHandlers({ state }: Term): Handlers<typeof ClusterChangesRpc> {
+  return {
+    async claimCluster({ nonce }, call) {
+      const { ownerPublicKey, claimSecret, caCertificate } = state.cluster;
+      if (!sameBytes(provenKey(call), ownerPublicKey)) {
+        throw new RpcError(Code.PERMISSION_DENIED, "the client certificate's key is not this cluster's owner key");
+      }
+      if (nonce.length < 16 || nonce.length > 64) refuseFaults([`nonce has ${nonce.length} bytes, not 16 to 64`]);
+      await state.change({ actor: OWNER, requestId: call.requestId }, () => ({ event: { action: "cluster.claim" } }));
+      const profile = userProfile(OWNER, "admin", new Date(Date.now() + YEAR_MS));
+      return {
+        caCertificate,
+        certificate: await issue(state.authority, ownerPublicKey, profile),
+        proof: claimSecret.length > 0 ? claimProof(claimSecret, caCertificate, nonce) : undefined,
+      };
+    },
+
+    async getRegisterTicket({ ttl, rotate }, call) {
+      const ttlMs = ttl ? toMillis(ttl) : DAY_MS;
+      if (ttlMs <= 0 || ttlMs > YEAR_MS) refuseFaults(["ttl must be more than nothing, and a year at most"]);
+      await state.change(authorOf(call), () => {
+        if (!rotate) return undefined;
+        const cluster = ClusterRecord.create(state.cluster);
+        cluster.ticketKey = randomBytes(KEY_BYTES);
+        return { cluster, event: { action: "ticket.rotate" } };
+      });
+      const expiresMs = Date.now() + ttlMs;
+      return { ticket: makeTicket(state.cluster.ticketKey, expiresMs), expires: fromMillis(expiresMs) };
+    },
+
+    async configureCluster(request, call) {
+      let resultingConfig = state.configuration.get();
+      await state.change(authorOf(call), () => {
+        const { configuration, changedPaths } = mergeConfiguration(state.configuration.get(), request);
+        resultingConfig = configuration;
+        if (changedPaths.length === 0) return undefined;
+        const cluster = ClusterRecord.create(state.cluster);
+        cluster.configuration = configuration;
+        return { cluster, event: { action: "cluster.configure", detail: changedPaths.join(", ") } };
+      });
+      return { resultingConfig };
+    },
+  };
+}

@@ -1,0 +1,50 @@
+import type { Call, Handlers } from "../../init/plugin.ts";
+import { isNodeId } from "../../lib/identity.ts";
+import { sameMessage } from "../../lib/protobuf.ts";
+import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { excerpt } from "../../lib/text.ts";
+import { CuratorRpc, NodeStatus } from "../../proto/generated/index.ts";
+import { authorOf } from "./api.ts";
+import { findRecord, reportFaults, statusFaults } from "./node-checks.ts";
+import { copyOf } from "./records.ts";
+import type { LeaderTerm } from "./term.ts";
+import { watchState } from "./watch.ts";
+
+const { watch, updateNodeStatus, heartbeat } = CuratorRpc;
+export const NodeCallsRpc = { watch, updateNodeStatus, heartbeat };
+
+/** These calls need PERMISSION_NODE, so the caller's name is its node ID. */
+const callerId = (call: Call): string => authorOf(call).actor;
+
+/** The calls of enrolled nodes. */
+export function nodeCallHandlers({ state, presence }: LeaderTerm): Handlers<typeof NodeCallsRpc> {
+  return {
+    watch({ nodeId }, { signal }) {
+      if (nodeId && !isNodeId(nodeId)) refuseFaults([`"${excerpt(nodeId)}" is not a node ID`]);
+      return watchState(signal, state, { nodeId, feeds: [state.feed], pick: (node) => node });
+    },
+
+    async updateNodeStatus({ nodeId, status }, call) {
+      if (nodeId !== callerId(call))
+        throw new RpcError(Code.PERMISSION_DENIED, "a node may report only its own status");
+      if (!status) throw new RpcError(Code.INVALID_ARGUMENT, "status is missing");
+      refuseFaults(statusFaults(status));
+      await state.change({ actor: nodeId }, () => {
+        const record = copyOf(findRecord(state, { id: nodeId, publicKey: null }));
+        if (sameMessage(NodeStatus, status, record.node.status ?? {})) return undefined;
+        record.node.status = status;
+        return { node: record };
+      });
+      return {};
+    },
+
+    async *heartbeat(requests, call) {
+      const nodeId = callerId(call);
+      for await (const { report } of requests) {
+        if (report) refuseFaults(reportFaults(report));
+        presence.beat(nodeId, report);
+        yield {};
+      }
+    },
+  };
+}

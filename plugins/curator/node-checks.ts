@@ -1,0 +1,59 @@
+import { isDnsName } from "../../lib/endpoint.ts";
+import { isNodeId, KEY_BYTES, nodeIdFor } from "../../lib/identity.ts";
+import { isLinkLocal, isUnicast, parseAddress } from "../../lib/ip-address.ts";
+import { sameBytes } from "../../lib/protobuf.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import { excerpt } from "../../lib/text.ts";
+import type { NodeReport, NodeStatus } from "../../proto/generated/index.ts";
+import type { ClusterState, StoredNodeRecord } from "./api.ts";
+
+const MAX_STATUS_TEXT = 128;
+const MAX_REPORT = { roles: 64, problems: 16, line: 512 };
+
+/** How a request names a node. */
+export interface NodeReference {
+  readonly id: string | null;
+  readonly publicKey: Uint8Array | null;
+}
+
+export function referencedId({ id, publicKey }: NodeReference): string {
+  if (publicKey?.length === KEY_BYTES) return nodeIdFor(publicKey);
+  if (publicKey)
+    throw new RpcError(Code.INVALID_ARGUMENT, `public_key has ${publicKey.length} bytes, not ${KEY_BYTES}`);
+  if (id && isNodeId(id)) return id;
+  throw new RpcError(
+    Code.INVALID_ARGUMENT,
+    id ? `"${excerpt(id)}" is not a node ID` : "give the node's id or public_key",
+  );
+}
+
+export function findRecord(state: ClusterState, reference: NodeReference): StoredNodeRecord {
+  const id = referencedId(reference);
+  const record = state.records.get(id);
+  const isOther = record && reference.publicKey && !sameBytes(record.node.publicKey, reference.publicKey);
+  if (!record || record.deleted || isOther) throw new RpcError(Code.NOT_FOUND, `there is no node ${id}`);
+  return record;
+}
+
+export function hostnameFaults(hostname: string): string[] {
+  const valid = hostname.length <= 63 && isDnsName(hostname) && hostname === hostname.toLowerCase();
+  return valid ? [] : [`"${excerpt(hostname)}" is not a lower-case host name of up to 63 characters`];
+}
+
+export function statusFaults({ externalAddress, version, bootId }: NodeStatus): string[] {
+  const address = parseAddress(externalAddress);
+  const usable = address && isUnicast(address) && !(address.family === 6 && isLinkLocal(address));
+  return [
+    ...(usable ? [] : [`"${excerpt(externalAddress)}" is not an IP address that other machines could reach`]),
+    ...Object.entries({ version, boot_id: bootId }).flatMap(([field, text]) =>
+      text.length > MAX_STATUS_TEXT ? [`${field} is over ${MAX_STATUS_TEXT} characters`] : [],
+    ),
+  ];
+}
+
+export function reportFaults({ healthyRoles, problems }: NodeReport): string[] {
+  const { roles, problems: lines, line } = MAX_REPORT;
+  const fits = healthyRoles.length <= roles && problems.length <= lines;
+  if (fits && [...healthyRoles, ...problems].every((text) => text.length <= line)) return [];
+  return [`a report has at most ${roles} roles and ${lines} problems, of ${line} characters each`];
+}

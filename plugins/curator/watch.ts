@@ -1,0 +1,69 @@
+import { changes, Value } from "../../init/plugin.ts";
+import type { Init } from "../../lib/protobuf.ts";
+import type { Node, WatchEvent } from "../../proto/generated/index.ts";
+import type { ClusterState, NodeFeed } from "./api.ts";
+
+/** Keeps an event under the 4 MiB that gRPC clients accept by default, even if each node has the most labels. */
+const NODES_PER_EVENT = 64;
+
+export interface Selection {
+  /** Empty for all nodes. */
+  readonly nodeId: string;
+  readonly feeds: readonly NodeFeed[];
+  /** The node as the watcher is to see it, or undefined if it is not to. */
+  pick(node: Node): Node | undefined;
+}
+
+function* inChunks(nodes: Node[], first: Init<WatchEvent>, last: Init<WatchEvent>): Generator<Init<WatchEvent>> {
+  let start = 0;
+  do {
+    const end = start + NODES_PER_EVENT;
+    yield { nodes: nodes.slice(start, end), ...(start === 0 && first), ...(end >= nodes.length && last) };
+    start = end;
+  } while (start < nodes.length);
+}
+
+/**
+ * A snapshot, then changes. It is served from the leader's memory, so etcd's compaction cannot touch it, and a slow
+ * reader costs only a set of IDs.
+ */
+export async function* watchState(
+  signal: AbortSignal,
+  state: ClusterState,
+  { nodeId, feeds, pick }: Selection,
+): AsyncGenerator<Init<WatchEvent>> {
+  await state.confirm();
+  const dirty = new Set(nodeId ? [nodeId] : state.records.keys());
+  const touches = new Value(0);
+  const touch = (id: string): void => {
+    dirty.add(id);
+    touches.update((count) => count + 1);
+  };
+  for (const feed of feeds) feed.subscribe(signal, nodeId, touch);
+  const shown = new Set<string>();
+  let sent: Pick<Init<WatchEvent>, "configuration" | "directory"> | undefined;
+  for await (const _ of changes(signal, touches, state.configuration, state.directory)) {
+    const nodes: Node[] = [];
+    const deletedNodeIds: string[] = [];
+    for (const id of [...dirty].sort()) {
+      const stored = state.node(id);
+      const node = stored && pick(stored);
+      if (node) {
+        nodes.push(node);
+        shown.add(id);
+      } else if (shown.delete(id)) deletedNodeIds.push(id);
+    }
+    dirty.clear();
+    const now = { configuration: state.configuration.get(), directory: state.directory.get() };
+    const configuration = now.configuration === sent?.configuration ? undefined : now.configuration;
+    const directory = now.directory === sent?.directory ? undefined : now.directory;
+    const snapshot = sent === undefined;
+    sent = now;
+    if (nodes.length + deletedNodeIds.length === 0 && !configuration && !directory) continue;
+    yield* inChunks(
+      nodes,
+      { reset: snapshot, configuration, directory, deletedNodeIds },
+      { snapshotComplete: snapshot },
+    );
+  }
+}
