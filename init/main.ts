@@ -1,18 +1,26 @@
 import { isDeepStrictEqual } from "node:util";
 import { describeProgress, knowsItsNetwork, settingsOf } from "./boot-progress.ts";
 import { bootPhases, showConsole } from "./console/console.ts";
+import type { Summary } from "./console/layout.ts";
 import { Terminal } from "./console/terminal.ts";
 import { FatalErrors } from "./fatal-errors.ts";
 import { detectMachine } from "./machine/detect.ts";
 import type { Machine } from "./machine/machine.ts";
 import { createNodeState, loadNodeState } from "./membership/node-state.ts";
 import { runNetwork } from "./network/network.ts";
+import type { Plugin } from "./registry/contract.ts";
 import { LogTree } from "./runtime/log-tree.ts";
 import { Supervisor } from "./runtime/supervisor.ts";
 import { derive, until, Value } from "./runtime/value.ts";
 import { Shutdown } from "./shutdown.ts";
 import { diskOf } from "./storage/disk.ts";
 import { Storage } from "./storage/storage.ts";
+
+/** Loaded once storage and the network are under way, which need none of them. */
+async function plugins(): Promise<Plugin[]> {
+  const modules = [await import("../plugins/consensus/plugin.ts"), await import("../plugins/curator/plugin.ts")];
+  return modules.map((module) => module.default);
+}
 
 async function main(machine: Machine): Promise<void> {
   const logs = new LogTree();
@@ -39,12 +47,14 @@ async function main(machine: Machine): Promise<void> {
     root.run("fatal-errors", (scope) => fatalErrors.recall(scope));
 
     const addresses = new Value<readonly string[]>([]);
-    const summary = derive(root.signal, [progress, addresses, supervisor.changed], () => ({
+    const standing = new Value<Partial<Summary>>({});
+    const summary = derive(root.signal, [progress, addresses, standing, supervisor.changed], () => ({
       ...describeProgress(progress.get()),
       version: machine.version,
       addresses: addresses.get(),
       roles: [],
       problems: supervisor.problems(),
+      ...standing.get(),
     }));
     root.run("console", showConsole(terminal, logs, summary));
 
@@ -56,9 +66,18 @@ async function main(machine: Machine): Promise<void> {
       if (status.externalAddress) reached("network ready");
     });
 
-    await until(root.signal, progress, ({ phase }) => phase === "ready");
+    const { runNode, runDamagedNode } = await import("./node.ts");
+    const show = (rows: Partial<Summary>): void => standing.set(rows);
+    const booted = { machine, supervisor, logs, shutdown, storage, esp: disk.esp, network, reached, show };
+    const opened = await until(
+      root.signal,
+      progress,
+      (now) => (now.phase === "ready" || now.phase === "damaged") && now,
+    );
+    if (opened.phase === "damaged") return runDamagedNode(booted, opened.parameters);
     machine.setHostname(settings.get().hostname);
     reached("storage ready");
+    await runNode(booted, opened, await plugins());
   } catch (error) {
     if (shutdown.requested.get() === undefined) await fatalErrors.fail(error);
   }

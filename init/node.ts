@@ -1,0 +1,151 @@
+import { API_PORT } from "../lib/endpoint.ts";
+import { generateKeyPair } from "../lib/identity.ts";
+import { type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
+import type { ServerIdentity } from "./api/listener.ts";
+import { byTarget } from "./api/node-forwarding.ts";
+import { nodeService } from "./api/node-service.ts";
+import { Routes } from "./api/routes.ts";
+import { serveApi } from "./api/server.ts";
+import { ESP_CA_PATH, enrolledIdentity, provisionalIdentity, recallCa, rememberCa } from "./api/server-identity.ts";
+import type { Summary } from "./console/layout.ts";
+import type { Machine } from "./machine/machine.ts";
+import { foundingOf } from "./membership/enrolment.ts";
+import { Membership } from "./membership/membership.ts";
+import { type NodeState, NodeStateStore } from "./membership/node-state.ts";
+import type { NetworkHandle } from "./network/network.ts";
+import { ControlPlaneHost, LocalNode } from "./registry/built-in-services.ts";
+import type { Plugin } from "./registry/contract.ts";
+import { openPluginStorage } from "./registry/plugin-storage.ts";
+import { Reconciler } from "./registry/reconciler.ts";
+import { createRegistry } from "./registry/registry.ts";
+import { ROLE_SCOPE } from "./registry/report.ts";
+import { Services } from "./registry/services.ts";
+import type { LogTree } from "./runtime/log-tree.ts";
+import type { Supervisor } from "./runtime/supervisor.ts";
+import { changes, derive, until, Value } from "./runtime/value.ts";
+import { SelfReport } from "./self-report.ts";
+import type { Shutdown } from "./shutdown.ts";
+import type { Directories } from "./storage/directories.ts";
+import type { Esp } from "./storage/esp.ts";
+import type { Storage } from "./storage/storage.ts";
+
+/** A machine that has booted as far as its storage and network. */
+export interface Booted {
+  readonly machine: Machine;
+  readonly supervisor: Supervisor;
+  readonly logs: LogTree;
+  readonly shutdown: Shutdown;
+  readonly storage: Storage<NodeState>;
+  readonly esp: Esp;
+  readonly network: NetworkHandle;
+  reached(phase: string): void;
+  show(summary: Partial<Summary>): void;
+}
+
+interface Api {
+  readonly routes: Routes;
+  readonly self: SelfReport;
+  readonly membership: Membership | undefined;
+  parameters(): NodeParameters | undefined;
+  /** Whom the node answers until it has a certificate. */
+  provisional(): Promise<ServerIdentity>;
+}
+
+function runApi(booted: Booted, { routes, self, membership, parameters, provisional }: Api): void {
+  const { machine, supervisor, logs, shutdown, storage, esp } = booted;
+  const whyUnserved = (): string =>
+    membership?.credentials.get() ? "this node does not run the control plane" : "this node is not in a cluster yet";
+  supervisor.root.run("api", async (scope) => {
+    const early = membership?.credentials.get();
+    const identity = new Value(early ? enrolledIdentity(early) : await provisional());
+    const handlers = nodeService({
+      supervisor,
+      logs,
+      bootId: machine.bootId,
+      parameters,
+      status: () => self.machineStatus(),
+      power: (action, reason) => shutdown.request(action, reason),
+      wipe: (next) => storage.requestWipe(scope, next).then(() => esp.remove(ESP_CA_PATH)),
+    });
+    routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, membership, handlers));
+    await serveApi(scope, { port: API_PORT, identity, routes, whyUnserved });
+    booted.reached("API ready");
+    scope.done();
+    if (!membership) return;
+    for await (const _ of changes(scope.signal, membership.credentials)) {
+      const credentials = membership.credentials.get();
+      if (credentials) identity.set(enrolledIdentity(credentials));
+    }
+  });
+}
+
+/** A node that cannot read its state runs only its API, under a throw-away key, so that it can be asked why. */
+export function runDamagedNode(booted: Booted, parameters: NodeParameters | undefined): void {
+  const sources = { ...booted, network: booted.network.status, membership: undefined, plugins: new Value([]) };
+  runApi(booted, {
+    routes: new Routes(),
+    self: new SelfReport(booted.supervisor.root.signal, sources),
+    membership: undefined,
+    parameters: () => parameters,
+    provisional: async () =>
+      provisionalIdentity(generateKeyPair(), parameters, await recallCa(booted.esp).catch(() => undefined)),
+  });
+}
+
+/** Starts the node's API, its membership of a cluster, and the plugins that its roles select. */
+export async function runNode(
+  booted: Booted,
+  { directories, state }: { directories: Directories; state: NodeState },
+  plugins: readonly Plugin[],
+): Promise<void> {
+  const { machine, supervisor, shutdown, network, esp } = booted;
+  const { root } = supervisor;
+  const store = new NodeStateStore(directories.node, state);
+  const membership = new Membership(root.signal, store);
+  const { id, keys, view, facts, credentials, connection } = membership;
+  const registry = createRegistry(plugins, [LocalNode, ControlPlaneHost]);
+  const services = new Services();
+  const reconciler = new Reconciler(registry, services, await openPluginStorage(directories));
+  const self = new SelfReport(root.signal, {
+    ...booted,
+    network: network.status,
+    membership,
+    plugins: reconciler.states,
+  });
+  const routes = new Routes();
+
+  services.provide(root.signal, LocalNode, {
+    id,
+    keys,
+    view,
+    credentials,
+    sandbox: machine.kind === "sandbox",
+    status: self.status,
+    facts: derive(root.signal, [facts], () => facts.get()?.node),
+    curator: connection,
+    powerAction: shutdown.requested,
+    serve: (scope, rpc, handlers) => routes.serve(scope, rpc, handlers),
+  });
+  services.provide(root.signal, ControlPlaneHost, {
+    roles: registry.roles,
+    use: (service) => services.use(service),
+    announce: (scope, controlPlane) => membership.announce(scope, controlPlane),
+    founding: () => foundingOf(store),
+  });
+
+  root.run(ROLE_SCOPE, (scope) => reconciler.run(scope, facts));
+  shutdown.stopPluginsWith(() => reconciler.shutDown(root.signal));
+  const { status, report } = self;
+  root.run("membership", (scope) => membership.run(scope, { status, report, setHosts: network.setHosts }));
+  const parameters = (): NodeParameters | undefined => store.current.get().parameters ?? undefined;
+  runApi(booted, { routes, self, membership, parameters, provisional: () => provisionalIdentity(keys, parameters()) });
+  root.run("cluster-ca", async (scope) => {
+    scope.healthy();
+    await rememberCa(esp, (await until(scope.signal, credentials, (current) => current)).caCertificate);
+    scope.done();
+  });
+
+  booted.show(self.summary());
+  store.current.subscribe(root.signal, () => booted.show(self.summary()));
+  connection.confirmed.subscribe(root.signal, (confirmed) => confirmed && booted.reached("cluster reached"));
+}

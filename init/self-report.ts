@@ -1,0 +1,91 @@
+import { isDeepStrictEqual } from "node:util";
+import { fingerprint } from "../lib/certificates.ts";
+import { fromMillis, type Init } from "../lib/protobuf.ts";
+import { excerpt } from "../lib/text.ts";
+import { MachineState, type MachineStatus, type NodeReport, type NodeStatus } from "../proto/generated/index.ts";
+import type { Summary } from "./console/layout.ts";
+import type { Machine } from "./machine/machine.ts";
+import { isExpelled, machineStateOf } from "./membership/facts.ts";
+import type { Membership } from "./membership/membership.ts";
+import type { NetworkStatus } from "./network/network.ts";
+import type { PluginState } from "./registry/reconciler.ts";
+import { pluginStatuses, reportOf } from "./registry/report.ts";
+import type { Supervisor } from "./runtime/supervisor.ts";
+import { derive, type Watchable } from "./runtime/value.ts";
+import type { Shutdown } from "./shutdown.ts";
+
+const MAX_PROBLEMS = 16;
+const MAX_PROBLEM_LENGTH = 512;
+
+const STATE_WORDS: Partial<Record<MachineState, string>> = {
+  [MachineState.MACHINE_STATE_BOOTSTRAPPING]: "founding a cluster",
+  [MachineState.MACHINE_STATE_REGISTERING]: "registering",
+  [MachineState.MACHINE_STATE_ENROLLED]: "enrolled",
+};
+
+export interface Sources {
+  readonly machine: Machine;
+  readonly supervisor: Supervisor;
+  readonly shutdown: Shutdown;
+  readonly network: Watchable<NetworkStatus>;
+  /** Undefined on a node that cannot read its state. */
+  readonly membership: Membership | undefined;
+  readonly plugins: Watchable<readonly PluginState[]>;
+}
+
+/** What the node says of itself: to its cluster, through its API and on its console. */
+export class SelfReport {
+  readonly status: Watchable<NodeStatus>;
+  readonly report: Watchable<NodeReport>;
+  readonly #sources: Sources;
+
+  constructor(signal: AbortSignal, sources: Sources) {
+    const { machine, supervisor, shutdown, network, plugins } = sources;
+    this.#sources = sources;
+    const { version, bootId } = machine;
+    const status = (): NodeStatus => ({ externalAddress: network.get().externalAddress, version, bootId });
+    this.status = derive(signal, [network], status, isDeepStrictEqual);
+    const report = (): NodeReport => {
+      const faults = [...(shutdown.requested.get() ? ["shutting down"] : []), ...supervisor.problems()];
+      const { healthyRoles, problems } = reportOf(pluginStatuses(plugins.get(), supervisor.tree()), faults);
+      return {
+        healthyRoles,
+        problems: problems.slice(0, MAX_PROBLEMS).map((text) => excerpt(text, MAX_PROBLEM_LENGTH)),
+      };
+    };
+    this.report = derive(signal, [supervisor.changed, plugins, shutdown.requested], report, isDeepStrictEqual);
+  }
+
+  machineStatus(): Init<MachineStatus> & Pick<MachineStatus, "roles" | "state"> {
+    const { machine, supervisor, network, membership, plugins } = this.#sources;
+    const state = membership?.store.current.get();
+    return {
+      id: membership?.id,
+      hostname: state?.parameters?.hostname || membership?.id,
+      state: state ? machineStateOf(state) : MachineState.MACHINE_STATE_DAMAGED,
+      status: this.status.get(),
+      uptime: fromMillis(machine.uptime() * 1000),
+      roles: this.#roles(),
+      plugins: pluginStatuses(plugins.get(), supervisor.tree()),
+      problems: this.report.get().problems,
+      links: network.get().links,
+      leaderId: membership?.connection.leader.get()?.nodeId,
+      initMemoryBytes: process.memoryUsage.rss(),
+    };
+  }
+
+  /** The console's rows that the boot alone cannot tell. */
+  summary(): Partial<Summary> {
+    const state = this.#sources.membership?.store.current.get();
+    if (!state) return {};
+    return {
+      state: isExpelled(state) ? "decommissioned" : STATE_WORDS[machineStateOf(state)],
+      roles: this.#roles(),
+      details: state.caCertificate.length > 0 ? { "CA SHA-256": fingerprint(state.caCertificate) } : {},
+    };
+  }
+
+  #roles(): string[] {
+    return [...(this.#sources.membership?.facts.get()?.node.roles.keys() ?? [])].sort();
+  }
+}
