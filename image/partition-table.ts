@@ -1,4 +1,5 @@
-import { DATA, NEVER_FORMATTED_BIT, PARTITIONS, SECTOR_BYTES } from "../lib/disk-layout.ts";
+import { stat } from "node:fs/promises";
+import { DATA, IMAGE_BYTES, NEVER_FORMATTED_BIT, PARTITIONS, SECTOR_BYTES } from "../lib/disk-layout.ts";
 import { sha256 } from "./cache.ts";
 import { run } from "./programs.ts";
 
@@ -24,14 +25,14 @@ export async function writePartitionTable(image: string, seed: string): Promise<
   await run("sfdisk", [...options, "--", image], { input: partitionScript(seed) });
 }
 
-export interface FoundPartition {
+interface FoundPartition {
   name: string | undefined;
   startBytes: number;
   /** The numbers of the type-specific attribute bits that are set. */
   attributes: number[];
 }
 
-export async function readPartitions(image: string): Promise<FoundPartition[]> {
+async function readPartitions(image: string): Promise<FoundPartition[]> {
   const table = JSON.parse(await run("sfdisk", ["--json", "--", image])).partitiontable;
   const partitions: { name?: string; start: number; attrs?: string }[] = table.partitions ?? [];
   return partitions.map(({ name, start, attrs }) => ({
@@ -39,4 +40,15 @@ export async function readPartitions(image: string): Promise<FoundPartition[]> {
     startBytes: start * SECTOR_BYTES,
     attributes: attrs?.match(/\d+/g)?.map(Number) ?? [],
   }));
+}
+
+/** What keeps a raw file from serving as the image for new nodes, if anything does. */
+export async function imageProblem(image: string): Promise<string | undefined> {
+  const found = await readPartitions(image).catch(() => []);
+  const laidOut = PARTITIONS.every(({ name, startBytes }, index) => {
+    return found[index]?.name === name && found[index].startBytes === startBytes;
+  });
+  if (!laidOut || (await stat(image)).size < IMAGE_BYTES) return "is not a whole Cairn disk image";
+  const fresh = found[DATA.number - 1]?.attributes.includes(NEVER_FORMATTED_BIT);
+  return fresh ? undefined : "has been booted, and holds a node's keys and data";
 }

@@ -2,11 +2,11 @@ import { randomUUID } from "node:crypto";
 import { chmod, type FileHandle, mkdtemp, open, rename, rm, stat, truncate } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
-import { DATA, ESP_PARAMETERS_PATH, IMAGE_BYTES, NEVER_FORMATTED_BIT, PARTITIONS } from "../lib/disk-layout.ts";
+import { ESP_PARAMETERS_PATH, IMAGE_BYTES } from "../lib/disk-layout.ts";
 import { syncDirectory } from "../lib/files.ts";
 import { putFileOnEsp } from "./esp.ts";
 import { copySparse } from "./export.ts";
-import { readPartitions, writePartitionTable } from "./partition-table.ts";
+import { imageProblem, writePartitionTable } from "./partition-table.ts";
 import { type Job, run } from "./programs.ts";
 import { claimDisk, formatSize, type Target } from "./target.ts";
 
@@ -18,14 +18,8 @@ export async function checkImage(path: string): Promise<void> {
   const remedy = "Use the .raw file that cairnctl image build makes.";
   const status = await stat(path).catch(() => undefined);
   if (!status?.isFile()) throw new Error(`There is no image file ${path}. ${remedy}`);
-  const found = await readPartitions(resolve(path)).catch(() => []);
-  const laidOut = PARTITIONS.every(({ name, startBytes }, index) => {
-    return found[index]?.name === name && found[index].startBytes === startBytes;
-  });
-  if (!laidOut || status.size < IMAGE_BYTES) throw new Error(`${path} is not a whole raw Cairn image. ${remedy}`);
-  if (!found[DATA.number - 1]?.attributes.includes(NEVER_FORMATTED_BIT)) {
-    throw new Error(`${path} has been booted, and holds a node's data. ${remedy}`);
-  }
+  const problem = await imageProblem(resolve(path));
+  if (problem) throw new Error(`${path} ${problem}. ${remedy}`);
 }
 
 async function writeAll(disk: FileHandle, bytes: Uint8Array, position: number): Promise<void> {

@@ -1,6 +1,7 @@
 import { copyFile, mkdir, rm, stat, truncate, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { ESP, ESP_PARAMETERS_PATH, SECTOR_BYTES } from "../../lib/disk-layout.ts";
+import { imageProblem } from "../../image/partition-table.ts";
+import { ESP, ESP_PARAMETERS_PATH } from "../../lib/disk-layout.ts";
 import { requireFirmware } from "./firmware.ts";
 import { canAccess, run } from "./programs.ts";
 import { FILES } from "./qemu-arguments.ts";
@@ -15,22 +16,11 @@ async function convertToRaw(image: string, target: string, signal?: AbortSignal)
   await run(["qemu-img", "convert", "-O", "raw", resolve(image), target], { signal });
 }
 
-/** Where a disk's EFI system partition starts, in bytes. */
-async function espOffset(disk: string): Promise<number | undefined> {
-  const listing = await run(["sfdisk", "--json", disk]).catch(() => "{}");
-  const partitions: { type: string; start: number }[] = JSON.parse(listing).partitiontable?.partitions ?? [];
-  const esp = partitions.find(({ type }) => type === ESP.type);
-  return esp && esp.start * SECTOR_BYTES;
-}
-
 /** Gives a cluster its own copy of the image, so that machines can be added after the original is gone. */
 export async function importImage(image: string, clusterDirectory: string, signal?: AbortSignal): Promise<void> {
   await convertToRaw(image, baseImage(clusterDirectory), signal);
-  if ((await espOffset(baseImage(clusterDirectory))) === undefined) {
-    throw new Error(
-      `${image} is not a whole disk image with an EFI system partition; "cairnctl image build" makes one.`,
-    );
-  }
+  const problem = await imageProblem(baseImage(clusterDirectory));
+  if (problem) throw new Error(`${image} ${problem}. Use a file that "cairnctl image build" makes.`);
 }
 
 async function grow(file: string, sizeMiB = 0): Promise<void> {
@@ -76,11 +66,8 @@ export async function writeParameters(
   if (bytes) await writeFile(join(directory, FILES.parameters), bytes, { mode: 0o600 });
   else await rm(join(directory, FILES.parameters), { force: true });
 
-  if (source === "esp") {
-    const offset = await espOffset(join(directory, FILES.disk));
-    if (offset === undefined) throw new Error(`The disk in ${directory} has no EFI system partition any more.`);
-    await putOnFat(directory, `${FILES.disk}@@${offset}`, bytes !== undefined);
-  } else if (source === "volume") {
+  if (source === "esp") await putOnFat(directory, `${FILES.disk}@@${ESP.startBytes}`, bytes !== undefined);
+  else if (source === "volume") {
     await rm(join(directory, FILES.parametersVolume), { force: true });
     if (!bytes) return;
     await run(["mkfs.fat", "-C", "-n", "CAIRNPARAMS", FILES.parametersVolume, "16384"], { cwd: directory });

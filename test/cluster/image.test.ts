@@ -127,7 +127,10 @@ t.test("image write asks before it overwrites, and bad input overwrites nothing"
   t.match(write(at("precious")), { status: 1, stderr: /Overwrite .*precious.*--yes/ });
   t.match(writeAnswering(at("precious"), "n"), { status: 1, stdout: /\[y\/N\].*nothing was changed/s });
   t.match(write(at("precious"), "--yes", "--params", at("bad.yaml")), { status: 1, stderr: /bootstrp/ });
-  t.match(write(at("precious"), "--yes", "--image", built.qcow2), { status: 1, stderr: /not a whole raw Cairn image/ });
+  t.match(write(at("precious"), "--yes", "--image", built.qcow2), {
+    status: 1,
+    stderr: /not a whole Cairn disk image.*\.raw file/,
+  });
   t.match(write(built.raw, "--yes"), { status: 1, stderr: /is an input of this command/ });
   t.equal(await readFile(at("precious"), "utf8"), "kept");
   t.equal(writeAnswering(at("precious"), "y").status, 0);

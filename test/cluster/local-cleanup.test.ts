@@ -57,7 +57,7 @@ t.test("a cluster with a dead daemon, a frozen machine and a damaged record can 
 t.test("a creation that fails leaves nothing, and one under a taken name harms nothing", async (t) => {
   await writeFile(join(scratch, "text"), "not a disk");
   const broken = { name: "broken", driver: "qemu", offline: true, image: join(scratch, "text") };
-  await t.rejects(LocalCluster.create(broken), /is not a whole disk image/);
+  await t.rejects(LocalCluster.create(broken), /is not a whole Cairn disk image/);
   t.same(await LocalCluster.list(), []);
 
   const { name, directory } = await testCluster(t, { init: BARE_INIT });

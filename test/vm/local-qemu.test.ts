@@ -3,6 +3,7 @@ import { spawn } from "node:child_process";
 import { cp, stat } from "node:fs/promises";
 import { join } from "node:path";
 import t from "tap";
+import { LocalCluster } from "../../cli/local/cluster.ts";
 import { daemonStatus } from "../../cli/local/daemon-client.ts";
 import { seizeLock } from "../../cli/local/daemon-lock.ts";
 import { run } from "../../image/programs.ts";
@@ -50,6 +51,7 @@ const summary = await waitForSummary(cluster, machine.name, { ID: /^cairn-/, Add
 
 t.test("without root, the image boots from NVMe past an exact copy of itself, and drives an Intel NIC", async (t) => {
   t.match(await cluster.dhcpLog(), `DHCPACK(br0) ${machine.address} ${machine.mac}`);
+  t.notMatch(await cluster.console(machine.name), "code cache", "V8 accepts init's code cache");
   t.equal((await stat(`/proc/${machine.pid}`)).uid, NOBODY);
   const sameEsp = (disk) => run("cmp", [`--bytes=${ESP.startBytes + ESP.sizeBytes}`, image, disk]);
   await t.resolves(sameEsp(machine.extraDisks[0]), "the copy is untouched");
@@ -72,6 +74,8 @@ t.test("a paused or isolated virtual machine is silent until it is resumed or he
 t.test("after a power cut the same node boots from AHCI, with a TPM, as another machine", async (t) => {
   await cluster.kill(machine.name);
   t.equal((await cluster.machine(machine.name)).power, "off");
+  const clone = { name: "clone", driver: "qemu", offline: true, image: machine.disk };
+  await t.rejects(LocalCluster.create(clone), /has been booted/, "its disk is no image for new nodes");
   const other = await cluster.addMachine({ diskBus: "ahci", tpm: true, start: false });
   await run("mv", [machine.disk, other.disk]);
   await cluster.start(other.name);
