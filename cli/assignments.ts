@@ -32,7 +32,9 @@ function fieldAt(type: protobuf.Type, [name, ...rest]: readonly string[]): proto
 
 function parseValue(path: string, text: string): unknown {
   try {
-    return JSON.parse(text);
+    const value: unknown = JSON.parse(text);
+    // The field's type decides what a number is, so that the text 1.10 keeps its zero.
+    return typeof value === "number" ? text : value;
   } catch {
     // Taken as a bare string, mistyped JSON could pass for a regular expression.
     if (!/^\s*(\{|\[\s*[{"'])/.test(text)) return text;

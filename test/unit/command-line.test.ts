@@ -1,0 +1,114 @@
+import { readFile } from "node:fs/promises";
+import t from "tap";
+import { parseLabelChanges, parseSettings } from "../../cli/assignments.ts";
+import { formatDuration, parseDuration } from "../../cli/duration.ts";
+import { nodeJson, nodeTable, runnableTree } from "../../cli/node-views.ts";
+import { matchNode } from "../../cli/nodes.ts";
+import { projectPath } from "../../image/project.ts";
+import { Node, Runnable } from "../../proto/generated/index.ts";
+import { CAIRNCTL, cairnctl, outputOf, startProgram } from "../harness/cairnctl.ts";
+import "../harness/machines.ts";
+
+/** Runs a script in which `cairnctl` is the built CLI. */
+const bash = (script) =>
+  startProgram("bash", ["-c", `cairnctl() { "$NODE" "$CLI" "$@"; }; ${script}`], {
+    NODE: process.execPath,
+    CLI: CAIRNCTL,
+  }).ended;
+
+t.test("docs/cli.md is current (npm run docs), and every command in it has an example of itself", async (t) => {
+  const manual = await outputOf(cairnctl("manual"));
+  t.equal(await readFile(projectPath("docs/cli.md"), "utf8"), manual);
+  const commands = [...manual.matchAll(/^#+ `([a-z -]+?)(?: [<[].*)?`$[^]*?```sh\n(.*)/gm)];
+  t.ok(commands.length > 30);
+  for (const [, command, example] of commands) t.match(example, command);
+});
+
+t.test("wrong usage exits 2 and a failure 1, with a cause on standard error and no stack trace", async (t) => {
+  for (const [args, code, cause] of [
+    [["nod"], 2, /Did you mean node/],
+    [["node", "list", "--timeout", "5"], 2, /with a unit/],
+    [["local", "up", "--control-planes", "0"], 2, /from 1 to 32/],
+    [["local", "up", "--driver", "sandbox", "--image", "x"], 2, /for the qemu driver/],
+    [["node", "list"], 1, /No cluster is selected.*local up/],
+    [["node", "list", "--context", "../x"], 1, /cannot name a context/],
+  ]) {
+    const outcome = await cairnctl(...args);
+    t.has(outcome, { code, stdout: "" });
+    t.match(outcome.stderr, cause);
+    t.notMatch(outcome.stderr, /\n\s+at /);
+  }
+});
+
+t.test("--version is the package's, and leaves image build its own", async (t) => {
+  const { version } = JSON.parse(await readFile(projectPath("package.json"), "utf8"));
+  t.equal(await outputOf(cairnctl("--version")), `${version}\n`);
+  t.match(await cairnctl("image", "build", "--version", "a b"), { code: 2, stderr: /is not a version/ });
+});
+
+t.test("a reader that leaves early is no failure", async (t) => {
+  t.same(await bash("set -o pipefail; cairnctl manual | true"), { code: 0, stdout: "", stderr: "" });
+});
+
+t.test("bash completes commands, options and their values", async (t) => {
+  const complete = (...words) =>
+    `COMP_WORDS=(cairnctl ${words.join(" ")}); COMP_CWORD=${words.length}; _cairnctl; echo $\{COMPREPLY[*]};`;
+  const script = complete("node", "role", "r") + complete("local", "up", "--dr") + complete("node", "list", "-o", "''");
+  t.equal(await outputOf(bash(`source <(cairnctl completion bash); ${script}`)), "remove\n--driver\ntable json yaml\n");
+});
+
+t.test("durations need a unit and have a limit", async (t) => {
+  t.same(
+    ["500ms", "1.5s", "1h30m", "7d"].map((text) => parseDuration(text)),
+    [500, 1500, 5_400_000, 604_800_000],
+  );
+  for (const text of ["", "5", "-1s", "0s", "1 h", "25d", "5mm"]) t.throws(() => parseDuration(text), text);
+  t.same([0, 20, 1500, 60_500, 200_000, 90_000_000].map(formatDuration), ["0s", "20ms", "1s", "1m", "3m20s", "1d1h"]);
+});
+
+t.test("a setting's value is JSON or a bare string, and its path is in either case", async (t) => {
+  const path = "kubernetes_config.node_labels_to_synchronize";
+  const rules = (value) =>
+    parseSettings([`${path}=${value}`]).configuration.kubernetesConfig.nodeLabelsToSynchronize.map((r) => r.regexp);
+  t.same(rules('[{"regexp":"a=b"},"c"]'), ["a=b", "c"]);
+  t.same(["[a-z]+", "1.10", "true", "", "[]"].map(rules), [["[a-z]+"], ["1.10"], ["true"], [], []]);
+  t.same(parseSettings(["kubernetesConfig.nodeLabelsToSynchronize=a"]).paths, [path]);
+  t.throws(() => rules("[{regexp:a}]"), /looks like JSON/);
+  t.throws(() => parseSettings(["tpm_mod=required"]), /did you mean "tpm_mode"/);
+  t.throws(() => parseSettings(["__proto__.x=1"]), /unknown key/);
+  t.throws(() => parseSettings([`${path}=a`, "kubernetes_config={}"]), /overlaps/);
+});
+
+t.test("a label's value may end in a hyphen or be empty without removing it", async (t) => {
+  t.same(parseLabelChanges(["a=b-", "c=", "d-"]), { set: { a: "b-", c: "" }, remove: ["d"] });
+  t.throws(() => parseLabelChanges(["a"]), /KEY=VALUE or KEY-/);
+  t.throws(() => parseLabelChanges(["a=1", "a=2"]), /two values/);
+});
+
+t.test("a node is named by ID, hostname or prefix, and never guessed", async (t) => {
+  const nodes = [
+    { id: "cairn-ab12", hostname: "cd" },
+    { id: "cairn-cd34", hostname: "twin" },
+    { id: "cairn-cd56", hostname: "twin" },
+  ];
+  const found = ["cairn-cd34", "cd", "cd5", "CAIRN-A", "ef", ""].map((text) => matchNode(nodes, text)?.id);
+  t.same(found, ["cairn-cd34", "cairn-ab12", "cairn-cd56", "cairn-ab12", undefined, undefined]);
+  t.throws(() => matchNode(nodes, "twin"), /fits 2 nodes/);
+});
+
+t.test("a node's JSON has the promised fields even when they are empty", async (t) => {
+  const json = nodeJson(Node.create({ id: "a", state: 1 }));
+  const status = { externalAddress: "", version: "", bootId: "" };
+  const empty = { hostname: "", health: "HEALTH_UNKNOWN", roles: {}, labels: {}, status };
+  t.strictSame(json, { id: "a", state: "NODE_STATE_NEW", ...empty });
+});
+
+t.test("what a node reports cannot drive the terminal", async (t) => {
+  t.match(nodeTable([Node.create({ status: { version: "\u001b[2J\nx" } })]), "\\u001b[2J\\nx");
+});
+
+t.test("the supervision tree hangs each runnable from its nearest ancestor", async (t) => {
+  const tree = runnableTree(["a", "a.b", "a.b.c", "a.d.e", "ab"].map((name) => Runnable.create({ name })));
+  const names = tree.split("\n").map((line) => line.replace(/ +UNSPECIFIED.*/, ""));
+  t.same(names.slice(1), ["a", "├─ a.b", "│  └─ a.b.c", "└─ a.d.e", "ab"]);
+});
