@@ -43,7 +43,7 @@ export class SelfReport {
     const { machine, supervisor, shutdown, network, plugins } = sources;
     this.#sources = sources;
     const { version, bootId } = machine;
-    const status = (): NodeStatus => ({ externalAddress: network.get().externalAddress, version, bootId });
+    const status = (): NodeStatus => ({ externalAddress: network.get().externalAddress, version, bootId, slots: [] });
     this.status = derive(signal, [network], status, isDeepStrictEqual);
     const report = (): NodeReport => {
       const faults = [...(shutdown.requested.get() ? ["shutting down"] : []), ...supervisor.problems()];

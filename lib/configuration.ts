@@ -4,14 +4,18 @@ import {
   type LabelRule,
   StorageSecurityPolicy,
   TpmMode,
+  UpdateConfig,
 } from "../proto/generated/index.ts";
 import { messageOf } from "./errors.ts";
+import { isSoundPublicKey } from "./identity.ts";
 import { compilePattern } from "./pattern.ts";
 import { excerpt, printable } from "./text.ts";
 
 export const MAX_LABEL_RULES = 64;
 /** Keeps the compiling of all rules together to some tens of milliseconds. */
 const MAX_RULES_SIZE = 32_000;
+const MAX_TRUSTED_KEYS = 16;
+const TRIAL_SECONDS = { least: 30, most: 86_400 };
 
 function enumFaults(path: string, value: number, names: Readonly<Record<number, string>>): string[] {
   if (Object.hasOwn(names, value)) return [];
@@ -35,11 +39,26 @@ function labelRuleFaults(path: string, rules: readonly LabelRule[]): string[] {
   return faults;
 }
 
+function updateFaults({ trustedKeys, trialTimeoutSeconds: seconds }: UpdateConfig): string[] {
+  if (trustedKeys.length > MAX_TRUSTED_KEYS) {
+    return [`update_config.trusted_keys: there are ${trustedKeys.length} keys; the limit is ${MAX_TRUSTED_KEYS}`];
+  }
+  const { least, most } = TRIAL_SECONDS;
+  const inRange = seconds === 0 || (seconds >= least && seconds <= most);
+  return [
+    ...trustedKeys.flatMap((key, index) =>
+      isSoundPublicKey(key) ? [] : [`update_config.trusted_keys[${index}]: it is not an Ed25519 public key`],
+    ),
+    ...(inRange ? [] : [`update_config.trial_timeout_seconds: ${seconds} is not from ${least} to ${most}`]),
+  ];
+}
+
 /** Everything that is wrong with a configuration, each as "path: cause". */
 export function configurationFaults(configuration: ClusterConfiguration): string[] {
   return [
     ...enumFaults("tpm_mode", configuration.tpmMode, TpmMode),
     ...enumFaults("storage_security_policy", configuration.storageSecurityPolicy, StorageSecurityPolicy),
+    ...(configuration.updateConfig ? updateFaults(configuration.updateConfig) : []),
     ...labelRuleFaults(
       "kubernetes_config.node_labels_to_synchronize",
       configuration.kubernetesConfig?.nodeLabelsToSynchronize ?? [],
@@ -53,5 +72,6 @@ export function withDefaults(configuration: ClusterConfiguration | null): Cluste
   whole.tpmMode ||= TpmMode.TPM_MODE_BEST_EFFORT;
   whole.storageSecurityPolicy ||= StorageSecurityPolicy.STORAGE_SECURITY_POLICY_PERMISSIVE;
   whole.kubernetesConfig ??= KubernetesConfig.create();
+  whole.updateConfig ??= UpdateConfig.create();
   return whole;
 }

@@ -14,6 +14,7 @@ const ADMIN_PERMISSIONS: readonly Permission[] = [
   Permission.PERMISSION_ASSIGN,
   Permission.PERMISSION_ADMIT,
   Permission.PERMISSION_CONFIGURE,
+  Permission.PERMISSION_UPDATE,
 ];
 
 /** Throws unless the caller has the permission that the method declares. */

@@ -6,7 +6,11 @@ import { excerpt, printable } from "../../lib/text.ts";
 import { ClusterConfiguration, type ConfigureClusterRequest } from "../../proto/generated/index.ts";
 
 /** The fields that ConfigureCluster may change. Their values are checked in lib/configuration.ts. */
-const MUTABLE_PATHS: readonly string[] = ["kubernetes_config.node_labels_to_synchronize"];
+const MUTABLE_PATHS: readonly string[] = [
+  "kubernetes_config.node_labels_to_synchronize",
+  "update_config.trusted_keys",
+  "update_config.trial_timeout_seconds",
+];
 
 export const MAX_MASK_PATHS = 64;
 

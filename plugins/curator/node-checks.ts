@@ -4,7 +4,7 @@ import { isLinkLocal, isUnicast, parseAddress } from "../../lib/ip-address.ts";
 import { sameBytes } from "../../lib/protobuf.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
 import { excerpt } from "../../lib/text.ts";
-import type { NodeReport, NodeStatus } from "../../proto/generated/index.ts";
+import type { NodeReport, NodeStatus, Slot } from "../../proto/generated/index.ts";
 import type { ClusterState, StoredNodeRecord } from "./api.ts";
 
 const MAX_STATUS_TEXT = 128;
@@ -40,7 +40,10 @@ export function hostnameFaults(hostname: string): string[] {
   return valid ? [] : [`"${excerpt(hostname)}" is not a lower-case host name of up to 63 characters`];
 }
 
-export function statusFaults({ externalAddress, version, bootId }: NodeStatus): string[] {
+const slotFits = ({ name, version, failure }: Slot): boolean =>
+  name.length + version.length <= MAX_STATUS_TEXT && failure.length <= MAX_REPORT.line;
+
+export function statusFaults({ externalAddress, version, bootId, slots }: NodeStatus): string[] {
   const address = parseAddress(externalAddress);
   const usable = address && isUnicast(address) && !(address.family === 6 && isLinkLocal(address));
   return [
@@ -48,6 +51,9 @@ export function statusFaults({ externalAddress, version, bootId }: NodeStatus): 
     ...Object.entries({ version, boot_id: bootId }).flatMap(([field, text]) =>
       text.length > MAX_STATUS_TEXT ? [`${field} is over ${MAX_STATUS_TEXT} characters`] : [],
     ),
+    ...(slots.length <= 2 && slots.every(slotFits)
+      ? []
+      : ["slots: there are more than two, or their text is too long"]),
   ];
 }
 
