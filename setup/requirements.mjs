@@ -31,6 +31,8 @@ export const REQUIREMENTS = [
   { debian: "iproute2", programs: ["ip"], purposes: FABRIC },
   { debian: "slirp4netns", programs: ["slirp4netns"], purposes: FABRIC },
   { debian: "bsdutils", programs: ["script"], purposes: ["test"] },
+  { debian: "cryptsetup-bin", programs: ["cryptsetup"], purposes: ["test"] },
+  { debian: "tpm2-tools", programs: ["tpm2"], purposes: ["test"] },
   { debian: "e2fsprogs", programs: ["mkfs.ext4"], purposes: ["test"] },
   {
     programs: ["micromamba"],
