@@ -1,6 +1,7 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { messageOf } from "../lib/errors.ts";
 import { type KeyPair, keyPairFromSeed } from "../lib/identity.ts";
+import { printable } from "../lib/text.ts";
 import { readUserText, userFileName } from "../lib/user-file.ts";
 
 const FORMAT = 1;
@@ -12,6 +13,7 @@ export function renderKeyFile(fields: Readonly<Record<string, unknown>>): string
 
 function parseObject(text: string): Record<string, unknown> {
   if (text.trim() === "") throw new Error("it is empty");
+  if (!text.trimStart().startsWith("{")) throw new Error('it does not begin with "{": remove any fence or comment');
   let value: unknown;
   try {
     value = JSON.parse(text);
@@ -23,7 +25,8 @@ function parseObject(text: string): Record<string, unknown> {
   }
   if (typeof value !== "object" || value === null || !("format" in value)) throw new Error('it has no "format" field');
   if (String(value.format) === String(FORMAT)) return value;
-  throw new Error(`this cairnctl reads only format ${FORMAT}; a newer one may have written it`);
+  const hint = Number(value.format) > FORMAT ? "; a newer cairnctl wrote it" : "";
+  throw new Error(`its "format" is not ${FORMAT}${hint}`);
 }
 
 /** A versioned JSON file that holds keys. Each fault names the file and the field, and never quotes a secret. */
@@ -48,7 +51,7 @@ export class KeyFile {
   }
 
   fault(field: string, cause: string): Error {
-    return new Error(`${this.source}: ${field}: ${cause}`);
+    return new Error(printable(`${this.source}: ${field}: ${cause}`));
   }
 
   text<T>(field: string, parse: (text: string) => T): T {

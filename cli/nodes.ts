@@ -1,8 +1,11 @@
 import { entryOf } from "../lib/protobuf.ts";
 import type { Caller, CallOptions } from "../lib/rpc/channel.ts";
-import { excerpt } from "../lib/text.ts";
+import { excerpt, printable } from "../lib/text.ts";
 import { Health, ManagementRpc, type Node, NodeState, RolePhase } from "../proto/generated/index.ts";
 import { NotYet, type Patience, waitUntil } from "./waiting.ts";
+
+/** A hostname of this length does not match the start of an ID by chance. */
+const DELIBERATE_PREFIX = 4;
 
 export interface Named {
   readonly id: string;
@@ -12,10 +15,12 @@ export interface Named {
 /** The one node that NODE means: by ID, by hostname or by the start of an ID, in that order. */
 export function matchNode<N extends Named>(nodes: readonly N[], text: string): N | undefined {
   const typed = text.toLowerCase();
+  const byPrefix = ({ id }: N): boolean => id.startsWith(typed) || id.startsWith(`cairn-${typed}`);
   const ways: ((node: N) => boolean)[] = [
     ({ id }) => id === typed,
-    ({ hostname }) => hostname.toLowerCase() === typed,
-    ({ id }) => id.startsWith(typed) || id.startsWith(`cairn-${typed}`),
+    // A node picks its own hostname, and must not be approved in place of one whose ID starts the same.
+    (node) => node.hostname.toLowerCase() === typed || (typed.length >= DELIBERATE_PREFIX && byPrefix(node)),
+    byPrefix,
   ];
   const matches = typed === "" ? [] : (ways.map((way) => nodes.filter(way)).find(({ length }) => length > 0) ?? []);
   if (matches.length <= 1) return matches[0];
@@ -43,7 +48,7 @@ export async function nodeWithId(client: Caller, id: string, call?: CallOptions)
 
 /** A node as messages name it. */
 export function nameOf({ id, hostname }: Named): string {
-  return hostname === "" || hostname === id ? id : `${hostname} (${id})`;
+  return hostname === "" || hostname === id ? id : `${printable(hostname)} (${id})`;
 }
 
 /** What keeps a role from being either in full service or wholly gone. */

@@ -79,8 +79,6 @@ async function logs({ id, caller, timeoutMs }: Target, name: string | undefined,
       if (process.stdout.writableNeedDrain) await once(process.stdout, "drain");
     }
   } catch (error) {
-    if (failedWith(error, Code.NOT_FOUND))
-      throw new Error(`${error.message}\n"cairnctl node services" shows the names.`);
     throw follow && failedWith(error, Code.UNAVAILABLE) ? new Error(`The log was cut off: ${error.message}`) : error;
   }
   if (follow || output === "table") return printEntries(backlog, output);

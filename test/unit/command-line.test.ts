@@ -19,7 +19,7 @@ const bash = (script) =>
 t.test("docs/cli.md is current (npm run docs), and every command in it has an example of itself", async (t) => {
   const manual = await outputOf(cairnctl("manual"));
   t.equal(await readFile(projectPath("docs/cli.md"), "utf8"), manual);
-  const commands = [...manual.matchAll(/^#+ `([a-z -]+?)(?: [<[].*)?`$[^]*?```sh\n(.*)/gm)];
+  const commands = [...manual.matchAll(/^#+ `([a-z -]+?)(?: [<[].*)?`$[\s\S]*?```sh\n(.*)/gm)];
   t.ok(commands.length > 30);
   for (const [, command, example] of commands) t.match(example, command);
 });
@@ -94,6 +94,7 @@ t.test("a node is named by ID, hostname or prefix, and never guessed", async (t)
   const found = ["cairn-cd34", "cd", "cd5", "CAIRN-A", "ef", ""].map((text) => matchNode(nodes, text)?.id);
   t.same(found, ["cairn-cd34", "cairn-ab12", "cairn-cd56", "cairn-ab12", undefined, undefined]);
   t.throws(() => matchNode(nodes, "twin"), /fits 2 nodes/);
+  t.throws(() => matchNode([...nodes, { id: "cairn-ef78", hostname: "cairn-ab" }], "cairn-ab"), /fits 2 nodes/);
 });
 
 t.test("a node's JSON has the promised fields even when they are empty", async (t) => {

@@ -43,7 +43,7 @@ t.test("a faulty context is refused with the field and the cause, and its key is
     [text.slice(0, -20), /not valid JSON/],
     [text.replace('"privateKey": "', '"privateKey": '), /not valid JSON/],
     [" ".repeat(70_000), /over the limit of 64 KiB/],
-    [changed({ format: 2 }), /only format 1/],
+    [changed({ format: 2 }), /a newer cairnctl wrote it/],
     [changed({ name: "../x" }), /name: .* cannot name a context/],
     [changed({ endpoints: [] }), /endpoints: expected a list of 1 to 64/],
     [changed({ endpoints: ["https://x"] }), /endpoints\[0\]: .*not a URL/],
