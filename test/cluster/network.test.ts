@@ -1,8 +1,13 @@
 import { readFile } from "node:fs/promises";
 import t from "tap";
 import { GATEWAY, macOf } from "../../cli/local/address-plan.ts";
+import { claimLocalCluster } from "../../cli/local/founding.ts";
+import { ensureOwner, ownerPath } from "../../cli/owner.ts";
+import { parseEndpoint } from "../../lib/endpoint.ts";
+import { Channel } from "../../lib/rpc/channel.ts";
 import { waitForSummary } from "../harness/console.ts";
-import { testCluster, waitFor } from "../harness/machines.ts";
+import { logText } from "../harness/logs.ts";
+import { PATIENCE_MS, testCluster, waitFor } from "../harness/machines.ts";
 import { bootstrapYaml } from "../harness/parameters.ts";
 import { serveTime } from "../harness/time-server.ts";
 
@@ -10,12 +15,17 @@ const cluster = await testCluster(t);
 await cluster.setDhcp({ enabled: false, renewSeconds: 3 });
 await cluster.runInFabric(["ip", "address", "add", "fd00:70::1/64", "dev", "br0", "nodad"]);
 await serveTime(t, cluster);
+const owner = await ensureOwner(ownerPath(cluster.directory));
 
 const leased = await cluster.addMachine({ parameters: bootstrapYaml() });
 const fixed = await cluster.addMachine({
   address: "10.70.0.200",
   extraNics: 1,
   parameters: bootstrapYaml({
+    bootstrap: {
+      owner_public_key: Buffer.from(owner.keys.publicKey).toString("base64"),
+      claim_secret: Buffer.from(owner.claimSecret).toString("base64"),
+    },
     network: {
       interfaces: [
         {
@@ -60,6 +70,11 @@ t.test("static addresses, routes, DNS and MTU reach the link that its hardware a
   await waitForSummary(cluster, fixed.name, { Addresses: /^10\.70\.0\.200, fd00:70::200$/ });
   t.same(await addresses(fixed, "eth0"), ["10.70.0.200/24", "fd00:70::200/64"]);
   t.same(await routes(fixed), ROUTES);
+  const dial = 'net.connect(7835, "fd00:70::200", () => process.exit()).setTimeout(30_000, () => process.exit(1))';
+  await eventually(
+    "the API to answer over IPv6",
+    async () => (await cluster.runInFabric([process.execPath, "-e", dial])) === "",
+  );
   t.match(await ip(fixed, "link show eth0"), /mtu 1400/);
   t.equal(await resolvConf(fixed), "nameserver 10.70.0.1\nnameserver fd00:70::1\nsearch example.test\n");
   t.match(await ip(fixed, "link show eth1"), /state DOWN/, "a link that is not listed stays down");
@@ -71,6 +86,14 @@ t.test("a link that is missing is named on the console, and configured when it a
   await cluster.addNic(fixed.name);
   await waitForSummary(cluster, fixed.name, { Addresses: /192\.0\.2\.10/, Problem: /^(?!.*network\.links)/ });
   t.same(await addresses(fixed, "eth2"), ["192.0.2.10/24"]);
+});
+
+t.test("chrony takes the time from the server that the parameters name", async (t) => {
+  const { credentials } = await claimLocalCluster(cluster, fixed.endpoint, { ms: PATIENCE_MS.sandbox });
+  const channel = new Channel(parseEndpoint(fixed.endpoint), credentials);
+  t.teardown(() => channel.close());
+  const selection = async () => /Selected source (\S+)/.exec(await logText(channel, "", "network.time"));
+  t.equal((await eventually("chrony to select a source", selection))[1], GATEWAY);
 });
 
 t.test("what a link loses by going down is put back, and others' addresses and routes are left alone", async (t) => {
