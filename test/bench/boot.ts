@@ -1,0 +1,81 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { ManagementRpc, NodeServiceRpc } from "../../proto/generated/index.ts";
+import { startCluster } from "../harness/cluster.ts";
+import { consoleText, testCluster, waitFor, waitForConsole } from "../harness/machines.ts";
+import { BARE_ETCD } from "./bare-etcd-cluster.ts";
+import { type Bench, type Row, timed } from "./figures.ts";
+
+/** Long enough for V8 to have collected what the boot left. */
+const IDLE_MS = 45_000;
+const MIB = 2 ** 20;
+
+/** Power-on to `cluster info` answered by an enrolled node under QEMU, by phase; then PID 1's idle memory. */
+export async function boot(bench: Bench): Promise<Row[]> {
+  const cluster = await startCluster(bench, { driver: "qemu" });
+  const { local } = cluster;
+  const [node] = cluster.nodes;
+  const bare = await testCluster(bench, { driver: "qemu", init: BARE_ETCD });
+  const { name } = await bare.addMachine({ start: false });
+  const powerOff = async () => {
+    await cluster.client.unary(NodeServiceRpc.powerOff, {});
+    await waitFor("the power to go off", async () => (await local.machine(node.name)).power === "off", {
+      cluster: local,
+    });
+  };
+  const info = async () => {
+    const channel = cluster.channelTo(node);
+    return channel.unary(ManagementRpc.getClusterInfo, {}).finally(() => channel.close());
+  };
+
+  const seconds = { cairn: [], bare: [] };
+  const phases = new Map<string, number[]>();
+  const memory = { cairn: [], bare: [] };
+  await powerOff();
+  for (let run = 1; run <= bench.runs; run++) {
+    let from = (await consoleText(local, node.name)).length;
+    const cairnMs = await timed(async () => {
+      await local.start(node.name);
+      await waitForConsole(local, node.name, /API ready/, { from });
+      await waitFor("cluster info", info, { cluster: local });
+    });
+    seconds.cairn.push(cairnMs / 1000);
+    await waitForConsole(local, node.name, /cluster reached/, { from });
+    for (const [, phase, at] of (await consoleText(local, node.name))
+      .slice(from)
+      .matchAll(/boot: (.+) at ([\d.]+) s/g)) {
+      phases.set(phase, [...(phases.get(phase) ?? []), Number(at)]);
+    }
+    if (run === bench.runs) {
+      await sleep(IDLE_MS);
+      memory.cairn.push((await cluster.client.unary(NodeServiceRpc.getStatus, {})).initMemoryBytes / MIB);
+    }
+    await powerOff();
+
+    from = (await consoleText(bare, name)).length;
+    const bareMs = await timed(async () => {
+      await bare.start(name);
+      await waitForConsole(bare, name, /etcd is ready/, { from });
+    });
+    seconds.bare.push(bareMs / 1000);
+    if (run === bench.runs)
+      memory.bare.push(Number((await waitForConsole(bare, name, /resident (\d+) bytes/, { from }))[1]) / MIB);
+    await bare.kill(name);
+  }
+  return [
+    {
+      measure: "power-on to `cluster info` answered, QEMU",
+      unit: "s",
+      samples: seconds.cairn,
+      baseline: { name: "only Node and etcd", samples: seconds.bare },
+      target: 1.3,
+    },
+    ...[...phases].map(([phase, samples]) => ({ measure: `... kernel start to "${phase}"`, unit: "s", samples })),
+    {
+      measure: "idle PID 1 memory on a control-plane node, QEMU",
+      unit: "MiB",
+      samples: memory.cairn,
+      baseline: { name: "bare Node", samples: memory.bare },
+      target: 2.5,
+    },
+  ];
+}

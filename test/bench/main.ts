@@ -1,0 +1,31 @@
+// npm run bench -- [NAME...] [--runs N]. Prints a Markdown table on standard output, and progress on standard error.
+import { parseArgs } from "node:util";
+import { boot } from "./boot.ts";
+import { failover } from "./failover.ts";
+import { type Benchmark, formatRow, HEADER } from "./figures.ts";
+
+const BENCHMARKS: Record<string, Benchmark> = { boot, failover };
+
+const { values, positionals } = parseArgs({
+  options: { runs: { type: "string", default: "3" } },
+  allowPositionals: true,
+});
+const runs = Number(values.runs);
+if (positionals.some((name) => !Object.hasOwn(BENCHMARKS, name)) || !Number.isInteger(runs) || runs < 1 || runs > 100) {
+  console.error(`Usage: npm run bench -- [${Object.keys(BENCHMARKS).join("|")}]... [--runs 1..100]`);
+  process.exit(2);
+}
+
+console.log(HEADER);
+for (const name of positionals.length > 0 ? positionals : Object.keys(BENCHMARKS)) {
+  const teardowns: (() => unknown)[] = [];
+  try {
+    const rows = await BENCHMARKS[name]({ runs, teardown: (action) => teardowns.unshift(action) });
+    for (const row of rows) console.log(formatRow(row));
+  } catch (error) {
+    console.error(`${name} failed: ${error.stack}`);
+    process.exitCode = 1;
+  }
+  for (const action of teardowns) await action();
+}
+process.exit();
