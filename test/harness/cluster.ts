@@ -12,7 +12,7 @@ import type { Credentials } from "../../lib/certificates.ts";
 import { parseEndpoint } from "../../lib/endpoint.ts";
 import { messageOf } from "../../lib/errors.ts";
 import type { Init } from "../../lib/protobuf.ts";
-import { Channel } from "../../lib/rpc/channel.ts";
+import { type CallOptions, Channel } from "../../lib/rpc/channel.ts";
 import type { ClusterClient } from "../../lib/rpc/cluster-client.ts";
 import { ManagementRpc, type Node, type NodeParameters } from "../../proto/generated/index.ts";
 import { cairnctl, type Outcome, outputOf } from "./cairnctl.ts";
@@ -80,8 +80,8 @@ export class RunningCluster {
     return nodeWithId(this.client, node.nodeId);
   }
 
-  async leader(): Promise<LocalNode> {
-    const { leaderId } = await this.client.unary(ManagementRpc.getClusterInfo, {});
+  async leader(call?: CallOptions): Promise<LocalNode> {
+    const { leaderId } = await this.client.unary(ManagementRpc.getClusterInfo, {}, call);
     return this.nodes.find(({ nodeId }) => nodeId === leaderId);
   }
 

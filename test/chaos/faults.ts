@@ -1,0 +1,125 @@
+import { readdir, readFile } from "node:fs/promises";
+import type { LocalCluster } from "../../cli/local/cluster.ts";
+import type { Chooser } from "./random.ts";
+
+type Heal = () => Promise<unknown>;
+
+export interface Strike {
+  local: LocalCluster;
+  /** The machine to strike. No other fault is upon it. */
+  victim: string;
+  choose: Chooser;
+}
+
+export interface Fault {
+  strike(where: Strike): Promise<Heal>;
+  /** Strikes every machine, so it comes alone. */
+  everywhere?: boolean;
+  /** For a fault that shows only once a lease has run out. */
+  leastMs?: number;
+}
+
+async function filter({ local, victim }: Strike, rules: { input?: string; output?: string }): Promise<Heal> {
+  const chains = Object.entries(rules).map(
+    ([hook, rule]) => `chain ${hook} { type filter hook ${hook} priority 0; ${rule}; }`,
+  );
+  const nft = (command: string) => local.runInSandbox(victim, ["nft", command], { enter: "network" });
+  await nft(`table inet chaos { ${chains.join("; ")}; }`);
+  return () => nft("delete table inet chaos");
+}
+
+async function otherAddresses({ local, victim }: Strike): Promise<string[]> {
+  return (await local.machines()).filter(({ name }) => name !== victim).map(({ address }) => address);
+}
+
+async function childrenOf(parent: number): Promise<number[]> {
+  const pids = (await readdir("/proc")).filter((name) => /^\d+$/.test(name));
+  const statuses = await Promise.all(pids.map((pid) => readFile(`/proc/${pid}/status`, "utf8").catch(() => "")));
+  return pids
+    .filter((_, index) => statuses[index].includes(`\nPPid:\t${parent}\n`))
+    .map(Number)
+    .sort((a, b) => a - b);
+}
+
+/** Signals a process of this run's own machines, which may have just ended by itself. */
+function signal(pid: number, name: NodeJS.Signals): void {
+  try {
+    process.kill(pid, name);
+  } catch (error) {
+    if (error.code !== "ESRCH") throw error;
+  }
+}
+
+export const FAULTS: Record<string, Fault> = {
+  "power cut": {
+    strike: ({ local, victim }) => local.kill(victim).then(() => () => local.start(victim)),
+  },
+  "total power cut": {
+    everywhere: true,
+    async strike({ local, choose }) {
+      const names = (await local.machines()).map(({ name }) => name);
+      await local.kill(...names);
+      return async () => {
+        while (names.length > 0) await local.start(...names.splice(choose.below(names.length), 1));
+      };
+    },
+  },
+  freeze: {
+    strike: ({ local, victim }) => local.pause(victim).then(() => () => local.resume(victim)),
+  },
+  "freeze of init beside a living etcd": {
+    leastMs: 14_000,
+    async strike({ local, victim }) {
+      const { pid } = await local.machine(victim);
+      signal(pid, "SIGSTOP");
+      return async () => signal(pid, "SIGCONT");
+    },
+  },
+  isolation: {
+    strike: ({ local, victim }) => local.isolate(victim).then(() => () => local.heal(victim)),
+  },
+  "two-way partition that clients cross": {
+    async strike(where) {
+      const others = `{ ${(await otherAddresses(where)).join(", ")} }`;
+      return filter(where, { input: `ip saddr ${others} drop`, output: `ip daddr ${others} drop` });
+    },
+  },
+  "one-way partition": {
+    async strike(where) {
+      const others = (await otherAddresses(where)).slice(where.choose.below(3));
+      return filter(where, { input: `ip saddr { ${others.join(", ")} } drop` });
+    },
+  },
+  "packet loss": {
+    strike: (where) =>
+      filter(where, { input: `iifname != "lo" numgen random mod 100 < ${10 + where.choose.below(40)} drop` }),
+  },
+  "killed child": {
+    async strike({ local, victim, choose }) {
+      const { pid } = await local.machine(victim);
+      const children = await childrenOf(pid);
+      // The youngest is etcd, where there is one.
+      const child = choose.below(3) > 0 ? children.at(-1) : children[choose.below(4)];
+      if (child) signal(child, "SIGKILL");
+      return async () => {};
+    },
+  },
+  "address change": {
+    async strike({ local, victim, choose }) {
+      const { address } = await local.machine(victim);
+      const own = 100 + 20 * Number(victim.slice(1));
+      await local.kill(victim);
+      await local.setAddress(victim, address.replace(/\d+$/, String(own + choose.below(20))));
+      return () => local.start(victim);
+    },
+  },
+  "reboot while the DHCP server is lost": {
+    everywhere: true,
+    async strike({ local, victim }) {
+      await local.setDhcp({ enabled: false });
+      await local.kill(victim);
+      await local.start(victim);
+      return () => local.setDhcp({ enabled: true });
+    },
+  },
+};
