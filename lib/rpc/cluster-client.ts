@@ -186,6 +186,7 @@ export class ClusterClient implements Caller {
     onFailure: (error: RpcError | undefined) => void,
   ): Promise<{ channel: Channel; info?: ClusterInfo }> {
     for (let timeoutMs = FIRST_PROBE_MS; ; await sleep(RETRY_MS, undefined, { signal })) {
+      const reused = this.#channels.has(formatEndpoint(endpoint));
       const channel = this.#channelTo(endpoint);
       try {
         return { channel, info: await channel.unary(ManagementRpc.getClusterInfo, {}, { signal, timeoutMs }) };
@@ -194,7 +195,8 @@ export class ClusterClient implements Caller {
         if (!failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)) return { channel };
         if (error instanceof ConnectionError) this.#discard(channel);
         if (error.code === Code.DEADLINE_EXCEEDED) timeoutMs *= 2;
-        else onFailure(error);
+        // An old connection may be from before the node's reboot: only a new one shows that it cannot be reached.
+        else if (!(reused && error instanceof ConnectionError)) onFailure(error);
       }
     }
   }
