@@ -40,7 +40,7 @@ export class SelfReport {
   readonly #sources: Sources;
 
   constructor(signal: AbortSignal, sources: Sources) {
-    const { machine, supervisor, shutdown, network, plugins } = sources;
+    const { machine, supervisor, shutdown, network, plugins, membership } = sources;
     this.#sources = sources;
     const { version, bootId } = machine;
     const status = (): NodeStatus => ({ externalAddress: network.get().externalAddress, version, bootId, slots: [] });
@@ -50,10 +50,12 @@ export class SelfReport {
       const { healthyRoles, problems } = reportOf(pluginStatuses(plugins.get(), supervisor.tree()), faults);
       return {
         healthyRoles,
+        accessRevision: membership?.view.get()?.access?.revision ?? 0,
         problems: problems.slice(0, MAX_PROBLEMS).map((text) => excerpt(text, MAX_PROBLEM_LENGTH)),
       };
     };
-    this.report = derive(signal, [supervisor.changed, plugins, shutdown.requested], report, isDeepStrictEqual);
+    const causes = [supervisor.changed, plugins, shutdown.requested, ...(membership ? [membership.view] : [])];
+    this.report = derive(signal, causes, report, isDeepStrictEqual);
   }
 
   machineStatus(): Init<MachineStatus> & Pick<MachineStatus, "roles" | "state"> {

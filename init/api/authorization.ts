@@ -12,6 +12,7 @@ const ADMIN_PERMISSIONS: readonly Permission[] = [
   Permission.PERMISSION_READ_LOGS,
   Permission.PERMISSION_POWER,
   Permission.PERMISSION_ASSIGN,
+  Permission.PERMISSION_LABEL,
   Permission.PERMISSION_ADMIT,
   Permission.PERMISSION_CONFIGURE,
   Permission.PERMISSION_UPDATE,
