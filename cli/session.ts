@@ -34,7 +34,7 @@ function nextStep(error: unknown, context: Context): string | undefined {
     return `"cairnctl local list" shows which machines have power; "cairnctl local up --name ${context.localCluster}" starts them.`;
   }
   if (failedWith(error, Code.DEADLINE_EXCEEDED)) {
-    return 'A change that was asked for may still be made. Try a longer --timeout, or "cairnctl node logs NODE", which needs no quorum.';
+    return 'If this was a change, it may still be made. Try a longer --timeout, or "cairnctl node logs NODE", which needs no quorum.';
   }
   if (!failedWith(error, Code.UNAUTHENTICATED)) return undefined;
   const expiry = expiryOf(context);

@@ -1,5 +1,5 @@
 import { API_PORT } from "../lib/endpoint.ts";
-import { generateKeyPair } from "../lib/identity.ts";
+import { generateKeyPair, nodeIdFor } from "../lib/identity.ts";
 import { type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
 import type { ServerIdentity } from "./api/listener.ts";
 import { byTarget } from "./api/node-forwarding.ts";
@@ -81,14 +81,17 @@ function runApi(booted: Booted, { routes, self, membership, parameters, provisio
 
 /** A node that cannot read its state runs only its API, under a throw-away key, so that it can be asked why. */
 export function runDamagedNode(booted: Booted, parameters: NodeParameters | undefined): void {
-  const sources = { ...booted, network: booted.network.status, membership: undefined, plugins: new Value([]) };
+  const keys = generateKeyPair();
+  const id = nodeIdFor(keys.publicKey);
+  // A client has nothing else to check the key against.
+  booted.show({ id, details: { Note: "this ID lasts until the next boot" } });
+  const sources = { ...booted, id, network: booted.network.status, membership: undefined, plugins: new Value([]) };
   runApi(booted, {
     routes: new Routes(),
     self: new SelfReport(booted.supervisor.root.signal, sources),
     membership: undefined,
     parameters: () => parameters,
-    provisional: async () =>
-      provisionalIdentity(generateKeyPair(), parameters, await recallCa(booted.esp).catch(() => undefined)),
+    provisional: async () => provisionalIdentity(keys, parameters, await recallCa(booted.esp).catch(() => undefined)),
   });
 }
 
@@ -108,6 +111,7 @@ export async function runNode(
   const reconciler = new Reconciler(registry, services, await openPluginStorage(directories));
   const self = new SelfReport(root.signal, {
     ...booted,
+    id,
     network: network.status,
     membership,
     plugins: reconciler.states,

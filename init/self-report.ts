@@ -24,6 +24,7 @@ const STATE_WORDS: Partial<Record<MachineState, string>> = {
 };
 
 export interface Sources {
+  readonly id: string;
   readonly machine: Machine;
   readonly supervisor: Supervisor;
   readonly shutdown: Shutdown;
@@ -59,11 +60,11 @@ export class SelfReport {
   }
 
   machineStatus(): Init<MachineStatus> & Pick<MachineStatus, "roles" | "state"> {
-    const { machine, supervisor, network, membership, plugins } = this.#sources;
+    const { id, machine, supervisor, network, membership, plugins } = this.#sources;
     const state = membership?.store.current.get();
     return {
-      id: membership?.id,
-      hostname: state?.parameters?.hostname || membership?.id,
+      id,
+      hostname: state?.parameters?.hostname || id,
       state: state ? machineStateOf(state) : MachineState.MACHINE_STATE_DAMAGED,
       status: this.status.get(),
       uptime: fromMillis(machine.uptime() * 1000),

@@ -6,7 +6,7 @@ import type { Job } from "../../image/programs.ts";
 import { cacheDirectory } from "../../lib/user-directories.ts";
 import { requireHost } from "../../setup/check.mjs";
 import { type OutputOptions, outputOption, show, subcommand, table } from "../output.ts";
-import { confirm, progress, UsageError } from "../terminal.ts";
+import { confirm, interruptibly, progress, UsageError } from "../terminal.ts";
 
 interface BuildFlags {
   version?: string;
@@ -19,16 +19,8 @@ interface WriteFlags {
   yes?: boolean;
 }
 
-/** Turns Ctrl-C into cancellation, so that the work can remove its temporary files. */
-async function interruptibly<T>(work: (job: Job) => Promise<T>): Promise<T> {
-  const controller = new AbortController();
-  const interrupt = (): void => controller.abort(new Error("Interrupted before the work was finished."));
-  process.once("SIGINT", interrupt).once("SIGTERM", interrupt);
-  try {
-    return await work({ onProgress: progress, signal: controller.signal });
-  } finally {
-    process.off("SIGINT", interrupt).off("SIGTERM", interrupt);
-  }
+function asJob<T>(work: (job: Job) => Promise<T>): Promise<T> {
+  return interruptibly((signal) => work({ onProgress: progress, signal }));
 }
 
 async function buildFromSource({ version, strict }: BuildFlags, job: Job): Promise<BuiltImage> {
@@ -43,7 +35,7 @@ async function buildFromSource({ version, strict }: BuildFlags, job: Job): Promi
 async function build(flags: BuildFlags & OutputOptions & { out?: string }): Promise<void> {
   const { exportImage } = await import("../../image/export.ts");
   const directory = resolve(flags.out ?? join(cacheDirectory(), "images"));
-  const files = await interruptibly(async (job) => exportImage(await buildFromSource(flags, job), directory, job));
+  const files = await asJob(async (job) => exportImage(await buildFromSource(flags, job), directory, job));
   show(flags.output, files, () => table(Object.entries(files)));
 }
 
@@ -64,7 +56,7 @@ async function write(name: string, flags: WriteFlags): Promise<void> {
     }
   }
   if (target.contents) await confirm(`Overwrite ${target.path} (${target.contents})? All on it is lost.`, flags.yes);
-  await interruptibly(async (job) => {
+  await asJob(async (job) => {
     const image = flags.image ?? (await buildFromSource({}, job)).raw;
     await writeImage(image, bytes, target, job);
   });
@@ -78,7 +70,7 @@ async function write(name: string, flags: WriteFlags): Promise<void> {
 async function lock({ upgrade = false }: { upgrade?: boolean }): Promise<void> {
   requireHost("image");
   const { relock } = await import("../../image/relock.ts");
-  const changes = await interruptibly((job) => relock(upgrade, job));
+  const changes = await asJob((job) => relock(upgrade, job));
   process.stdout.write(`${changes.join("\n") || "No version changed."}\n`);
 }
 

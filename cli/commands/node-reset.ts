@@ -63,6 +63,6 @@ export async function reset(session: Session, name: string, { endpoint, wait, ye
     progress(`${nameOf(target)} is being wiped; removing its record`);
     if (record.state !== NodeState.NODE_STATE_NEW) await client.unary(ManagementRpc.decommissionNode, { id });
     await client.unary(ManagementRpc.deleteNode, { id });
-  }
+  } else progress("The cluster has no record by this ID. Decommission and delete any older one of this machine.");
   console.log(`${nameOf(target)} is reset. It will register under a new ID, for "cairnctl node approve".`);
 }

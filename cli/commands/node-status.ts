@@ -31,7 +31,8 @@ async function machineStatus({ id, caller, record, timeoutMs }: Target): Promise
     return await caller.unary(NodeServiceRpc.getStatus, { nodeId: id }, call);
   } catch (error) {
     if (!record) throw error;
-    progress(`The node does not answer, so this is only the cluster's record of it: ${messageOf(error)}`);
+    const cause = failedWith(error, Code.DEADLINE_EXCEEDED) ? "The node does not answer" : messageOf(error);
+    progress(`${cause}. This is only the cluster's record of it.`);
     return undefined;
   }
 }

@@ -82,7 +82,7 @@ t.test("a node with a rotated ticket says why it is out, to whoever gives its wh
   const file = join(scratch, "stale.yaml");
   await writeFile(file, await ok("params", "register", "--hostname", "late"));
   await ok("params", "register", "--rotate");
-  const id = (await ok("local", "add", "--params", file, "--no-approve", "--wait", "8s")).trim();
+  const id = (await ok("local", "add", "--params", file, "--no-approve")).trim();
   const { endpoint } = await machine("m3");
   const problems = async () => (await json("node", "describe", id, "--endpoint", endpoint)).machine.problems?.join();
   await waitFor("the node to blame its ticket", async () => /ticket/.test(await problems()));
@@ -140,6 +140,20 @@ t.test("a node is deleted only once it is decommissioned, and can still be reset
   t.equal(state, "NODE_STATE_DECOMMISSIONED");
   await ok("node", "reset", "m1", "--yes");
   t.same(await json("node", "list", "--filter", `node.id == "${id}"`), []);
+});
+
+t.test("a node with damaged storage is asked why, and reset, by the ID on its console", async (t) => {
+  const { data, endpoint } = await machine("m3");
+  await ok("local", "kill", "m3");
+  await writeFile(join(data, "node/node"), "junk");
+  const from = (await ok("local", "console", "m3")).length;
+  await ok("local", "start", "m3");
+  const shown = async () => /ID +(cairn-[0-9a-f]{32})/.exec((await ok("local", "console", "m3")).slice(from));
+  const [, id] = await waitFor("an ID on the console", shown);
+  const described = await waitFor("its API", () => json("node", "describe", id, "--endpoint", endpoint));
+  t.match(described.machine, { state: "MACHINE_STATE_DAMAGED", problems: [/damaged/] });
+  await ok("node", "reset", id, "--endpoint", endpoint, "--yes");
+  await waitFor("it to register", async () => hostnames(await json("node", "list")).includes("late"));
 });
 
 t.test("a claim with the wrong secret saves nothing; the right one, or the console's fingerprint, does", async (t) => {
