@@ -43,6 +43,7 @@ export interface Booted {
 }
 
 interface Api {
+  readonly id: string;
   readonly routes: Routes;
   readonly self: SelfReport;
   readonly membership: Membership | undefined;
@@ -51,7 +52,7 @@ interface Api {
   provisional(): Promise<ServerIdentity>;
 }
 
-function runApi(booted: Booted, { routes, self, membership, parameters, provisional }: Api): void {
+function runApi(booted: Booted, { id, routes, self, membership, parameters, provisional }: Api): void {
   const { machine, supervisor, logs, shutdown, storage, esp } = booted;
   const whyUnserved = (): string =>
     membership?.credentials.get() ? "this node does not run the control plane" : "this node is not in a cluster yet";
@@ -67,7 +68,7 @@ function runApi(booted: Booted, { routes, self, membership, parameters, provisio
       power: (action, reason) => shutdown.request(action, reason),
       wipe: (next) => storage.requestWipe(scope, next).then(() => esp.remove(ESP_CA_PATH)),
     });
-    routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, membership, handlers));
+    routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, id, membership, handlers));
     await serveApi(scope, { port: API_PORT, identity, routes, whyUnserved });
     booted.reached("API ready");
     scope.done();
@@ -87,6 +88,7 @@ export function runDamagedNode(booted: Booted, parameters: NodeParameters | unde
   booted.show({ id, details: { Note: "this ID lasts until the next boot" } });
   const sources = { ...booted, id, network: booted.network.status, membership: undefined, plugins: new Value([]) };
   runApi(booted, {
+    id,
     routes: new Routes(),
     self: new SelfReport(booted.supervisor.root.signal, sources),
     membership: undefined,
@@ -142,7 +144,14 @@ export async function runNode(
   const { status, report } = self;
   root.run("membership", (scope) => membership.run(scope, { status, report, setHosts: network.setHosts }));
   const parameters = (): NodeParameters | undefined => store.current.get().parameters ?? undefined;
-  runApi(booted, { routes, self, membership, parameters, provisional: () => provisionalIdentity(keys, parameters()) });
+  runApi(booted, {
+    id,
+    routes,
+    self,
+    membership,
+    parameters,
+    provisional: () => provisionalIdentity(keys, parameters()),
+  });
   root.run("cluster-ca", async (scope) => {
     scope.healthy();
     await rememberCa(esp, (await until(scope.signal, credentials, (current) => current)).caCertificate);

@@ -63,12 +63,17 @@ async function* passOn(
 }
 
 /** Handlers that serve a request whose `node_id` is empty or this node's, and pass any other on to its target. */
-export function byTarget<R extends Rpc>(rpc: R, standing: Standing | undefined, local: Handlers<R>): Handlers<R> {
+export function byTarget<R extends Rpc>(
+  rpc: R,
+  ownId: string,
+  standing: Standing | undefined,
+  local: Handlers<R>,
+): Handlers<R> {
   const route = (method: Method, handler: AnyHandler): AnyHandler =>
     handlerOf(method, async function* (received, call) {
       if (call.forwardedBy && !mayForward(standing, call.forwardedBy)) throw notAForwarder(call.forwardedBy);
       const { target, request } = await withTarget(method, received);
-      if (target === "" || target === standing?.id) yield* responsesOf(method, handler, request, call);
+      if (target === "" || target === ownId) yield* responsesOf(method, handler, request, call);
       else yield* passOn(standing, target, method, request, call);
     });
   const entries = Object.entries(rpc).map(([name, method]) => [
