@@ -1,4 +1,4 @@
-// Bundles init into dist/init and the CLI into dist/cli/. `node esbuild.config.mjs [init|cli]` builds one or both.
+// Bundles init into dist/init and the CLI into dist/cli/. `node esbuild.config.mjs [init|cli|exports]...` builds those named.
 import { execFileSync } from "node:child_process";
 import { mkdir, readdir, readFile, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
@@ -45,6 +45,17 @@ const shared = {
   legalComments: "eof",
 };
 
+const forHost = {
+  format: "esm",
+  target: "node20",
+  splitting: true,
+  outExtension: { ".js": ".mjs" },
+  external: ["esbuild", "@bufbuild/buf", "koffi"],
+  banner: {
+    js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url), __dirname = ".";',
+  },
+};
+
 /** Replaces a file in one step, since another process may be starting it. */
 async function publish(path, contents, mode) {
   const present = await readFile(path).catch(() => undefined);
@@ -69,10 +80,23 @@ export async function generateProtos() {
   execFileSync(process.execPath, [join(project, "proto/generate.mjs")], { cwd: project, stdio: ["ignore", 2, 2] });
 }
 
+/** Fills init/outside-plugins.ts with the plugins at these paths, and gives them this package's own plugin API. */
+const outsidePlugins = (entries) => ({
+  name: "outside-plugins",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^cairn-os\/plugin$/ }, () => ({ path: join(project, "init/plugin.ts") }));
+    bundler.onLoad({ filter: /\/init\/outside-plugins\.ts$/ }, () => {
+      const loaders = entries.map((entry) => `() => import(${JSON.stringify(entry)})`);
+      return { contents: `export const OUTSIDE_PLUGINS = [${loaders}];`, resolveDir: project };
+    });
+  },
+});
+
 /** Makes one executable file for the image's Node. It is CommonJS, which starts sooner and takes a code cache. */
-export async function bundleInit({ entry = "init/main.ts", outfile = join(project, "dist/init") } = {}) {
+export async function bundleInit({ entry = "init/main.ts", outfile = join(project, "dist/init"), plugins = [] } = {}) {
   const { outputFiles } = await build({
     ...shared,
+    plugins: [...shared.plugins, outsidePlugins(plugins)],
     entryPoints: [entry],
     outfile,
     format: "cjs",
@@ -90,19 +114,7 @@ export async function bundleInit({ entry = "init/main.ts", outfile = join(projec
 export async function bundleCli() {
   const outdir = join(project, "dist/cli");
   const entryPoints = { main: "cli/main.ts", daemon: "cli/local/daemon.ts" };
-  const { outputFiles } = await build({
-    ...shared,
-    entryPoints,
-    outdir,
-    format: "esm",
-    target: "node20",
-    splitting: true,
-    outExtension: { ".js": ".mjs" },
-    external: ["esbuild", "@bufbuild/buf", "koffi"],
-    banner: {
-      js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url), __dirname = ".";',
-    },
-  });
+  const { outputFiles } = await build({ ...shared, ...forHost, entryPoints, outdir });
   // Chunks go first and old ones linger for a day: a running command may still import them.
   const isEntry = ({ path }) => basename(path, ".mjs") in entryPoints;
   for (const file of outputFiles.toSorted((a, b) => isEntry(a) - isEntry(b))) await publish(file.path, file.contents);
@@ -112,10 +124,19 @@ export async function bundleCli() {
   }
 }
 
+/** What the package exports to plugins, their tests and scripts. */
+export async function bundleExports() {
+  const outdir = join(project, "dist/exports");
+  const entryPoints = { plugin: "init/plugin.ts", testing: "init/plugin-testing.ts", client: "cli/client.ts" };
+  const { outputFiles } = await build({ ...shared, ...forHost, entryPoints, outdir });
+  await rm(outdir, { recursive: true, force: true });
+  for (const file of outputFiles) await publish(file.path, file.contents);
+}
+
 export async function bundle(targets = ["init", "cli"]) {
-  const bundlers = { init: bundleInit, cli: bundleCli };
+  const bundlers = { init: bundleInit, cli: bundleCli, exports: bundleExports };
   const unknown = targets.find((target) => !Object.hasOwn(bundlers, target));
-  if (unknown) throw new Error(`There is no target "${unknown}": name init, cli or neither.`);
+  if (unknown) throw new Error(`There is no target "${unknown}": name init, cli or exports.`);
   await generateProtos();
   const results = await Promise.allSettled(targets.map((target) => bundlers[target]()));
   const failures = results.filter(({ status }) => status === "rejected").map(({ reason }) => reason.message);

@@ -57,13 +57,16 @@ export function parseSettings(operands: readonly string[]): { configuration: Clu
   const tree: Tree = Object.create(null);
   const paths: string[] = [];
   for (const [typed, text] of operands.map((operand) => splitAssignment(operand, "PATH=VALUE"))) {
-    const path = snakeCase(typed);
+    // What follows is a key of the plugin's own, and the value is always text.
+    const setting = /^plugin_?settings\.(.*)$/is.exec(typed)?.[1];
+    const path = setting === undefined ? snakeCase(typed) : `plugin_settings.${setting}`;
     const rival = paths.find((other) => `${other}.`.startsWith(`${path}.`) || path.startsWith(`${other}.`));
     if (rival) throw new UsageError(`${excerpt(path)} overlaps ${excerpt(rival)}. Give each setting once.`);
     paths.push(path);
-    const names = path.split(".");
+    const names = setting === undefined ? path.split(".") : ["plugin_settings", setting];
     const parent = names.slice(0, -1).reduce((branch, name) => (branch[name] ??= Object.create(null)) as Tree, tree);
-    parent[names.at(-1) ?? ""] = expand(fieldAt(ClusterConfiguration.type, names), parseValue(path, text));
+    parent[names.at(-1) ?? ""] =
+      setting === undefined ? expand(fieldAt(ClusterConfiguration.type, names), parseValue(path, text)) : text;
   }
   try {
     return { configuration: readDocument(ClusterConfiguration, "", Buffer.from(JSON.stringify(tree))), paths };

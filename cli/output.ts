@@ -13,6 +13,11 @@ export function outputOption(): Option {
     .default("table");
 }
 
+export function pluginOption(): Option {
+  const option = new Option("--plugin <directory>", "build a plugin of your own into the image; may be repeated");
+  return option.argParser((directory, earlier: string[] = []) => [...earlier, directory]);
+}
+
 /** Adds a subcommand with its one-line summary and the example that its help ends with. */
 export function subcommand(parent: Command, usage: string, summary: string, example: string): Command {
   return parent.command(usage).description(summary).addHelpText("after", `\nExample:\n  ${example}`);

@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { excerpt } from "../lib/text.ts";
 import { hold } from "./cache.ts";
 import { unpackConda } from "./conda.ts";
@@ -9,6 +9,7 @@ import { buildDisk } from "./disk.ts";
 import { buildInitramfs } from "./initramfs.ts";
 import { readPackages, type WantedPackage } from "./lists.ts";
 import { readCurrentLock } from "./lock.ts";
+import { bundlePlugins, extendLock } from "./plugins.ts";
 import { type Job, run } from "./programs.ts";
 import { projectPath } from "./project.ts";
 import { buildTree } from "./root.ts";
@@ -19,6 +20,8 @@ export interface BuildOptions extends Job {
   version?: string | undefined;
   /** A CommonJS bundle to run as PID 1. Defaults to dist/init. */
   init?: string | undefined;
+  /** Debian packages beyond those in the lock. */
+  extra?: readonly WantedPackage[] | undefined;
   /** Refuse, instead of carrying on, when a locked version is no longer served. */
   strict?: boolean | undefined;
   /** A path, such as a local cluster's directory. While it exists, the result is not pruned from the cache. */
@@ -52,9 +55,15 @@ export function versionProblem(version: string): string | undefined {
   return `"${excerpt(version)}" is not a version. Use up to 64 letters, digits and . _ ~ -, such as 1.4.0.`;
 }
 
-/** Brings dist/init up to date with the source. */
-export async function rebundleInit({ signal }: Job): Promise<void> {
-  await run(process.execPath, [projectPath("esbuild.config.mjs"), "init"], { signal });
+/** Brings init up to date with the source and the plugins in these directories. Gives the options that build with it. */
+export async function rebundleInit(
+  { signal }: Job,
+  plugins: readonly string[] = [],
+): Promise<Pick<BuildOptions, "init" | "extra">> {
+  // An installed package comes built, and may not be writable.
+  const isInstalled = basename(dirname(projectPath())) === "node_modules";
+  if (!isInstalled) await run(process.execPath, [projectPath("esbuild.config.mjs"), "init"], { signal });
+  return plugins.length > 0 ? bundlePlugins(plugins) : {};
 }
 
 async function buildFoundation(options: BuildOptions): Promise<Foundation> {
@@ -63,9 +72,11 @@ async function buildFoundation(options: BuildOptions): Promise<Foundation> {
   if (problem) throw new Error(problem);
   const init = resolve(options.init ?? projectPath("dist/init"));
   if (!existsSync(init)) throw new Error(`The init bundle ${init} does not exist. Run: node esbuild.config.mjs`);
-  const wanted = await readPackages();
-  const lock = await readCurrentLock(wanted);
-  const debian = await unpackDebian(lock.debian, options.strict ?? false, options);
+  const { extra = [] } = options;
+  const listed = await readPackages();
+  const wanted = [...listed, ...extra];
+  const lock = await readCurrentLock(listed);
+  const debian = await unpackDebian(await extendLock(lock.debian, extra, options), options.strict ?? false, options);
   const supply = { debian, conda: await unpackConda(lock.conda, options) };
   return { version, init, wanted, supply, root: await buildTree(supply, wanted, version, options) };
 }

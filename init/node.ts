@@ -13,13 +13,15 @@ import { foundingOf } from "./membership/enrolment.ts";
 import { Membership } from "./membership/membership.ts";
 import { type NodeState, NodeStateStore } from "./membership/node-state.ts";
 import type { NetworkHandle } from "./network/network.ts";
+import { OUTSIDE_PLUGINS } from "./outside-plugins.ts";
 import { ControlPlaneHost, LocalNode } from "./registry/built-in-services.ts";
 import type { Plugin } from "./registry/contract.ts";
+import { assembleRegistry } from "./registry/outsiders.ts";
 import { openPluginStorage } from "./registry/plugin-storage.ts";
 import { Reconciler } from "./registry/reconciler.ts";
-import { createRegistry } from "./registry/registry.ts";
 import { ROLE_SCOPE } from "./registry/report.ts";
 import { Services } from "./registry/services.ts";
+import { settingFault } from "./registry/settings.ts";
 import type { LogTree } from "./runtime/log-tree.ts";
 import type { Supervisor } from "./runtime/supervisor.ts";
 import { changes, derive, until, Value } from "./runtime/value.ts";
@@ -86,7 +88,14 @@ export function runDamagedNode(booted: Booted, parameters: NodeParameters | unde
   const id = nodeIdFor(keys.publicKey);
   // A client has nothing else to check the key against.
   booted.show({ id, details: { Note: "this ID lasts until the next boot" } });
-  const sources = { ...booted, id, network: booted.network.status, membership: undefined, plugins: new Value([]) };
+  const sources = {
+    ...booted,
+    id,
+    network: booted.network.status,
+    membership: undefined,
+    availableRoles: [],
+    plugins: new Value([]),
+  };
   runApi(booted, {
     id,
     routes: new Routes(),
@@ -101,14 +110,14 @@ export function runDamagedNode(booted: Booted, parameters: NodeParameters | unde
 export async function runNode(
   booted: Booted,
   { directories, state }: { directories: Directories; state: NodeState },
-  plugins: readonly Plugin[],
+  builtIn: readonly Plugin[],
 ): Promise<void> {
   const { machine, supervisor, shutdown, network, esp } = booted;
   const { root } = supervisor;
   const store = new NodeStateStore(directories.node, state);
   const membership = new Membership(root.signal, store);
   const { id, keys, view, facts, credentials, connection } = membership;
-  const registry = createRegistry(plugins, [LocalNode, ControlPlaneHost]);
+  const registry = await assembleRegistry(root, builtIn, OUTSIDE_PLUGINS, [LocalNode, ControlPlaneHost]);
   const services = new Services();
   const reconciler = new Reconciler(registry, services, await openPluginStorage(directories));
   const self = new SelfReport(root.signal, {
@@ -116,6 +125,7 @@ export async function runNode(
     id,
     network: network.status,
     membership,
+    availableRoles: [...registry.roles.keys()].sort(),
     plugins: reconciler.states,
   });
   const routes = new Routes();
@@ -134,6 +144,7 @@ export async function runNode(
   });
   services.provide(root.signal, ControlPlaneHost, {
     roles: registry.roles,
+    settingFault: (key, value) => settingFault(registry.plugins, key, value),
     use: (service) => services.use(service),
     announce: (scope, controlPlane) => membership.announce(scope, controlPlane),
     founding: () => foundingOf(store),

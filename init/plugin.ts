@@ -1,4 +1,5 @@
 // All of init that a plugin may use.
+export { type ClusterConfiguration, Health, type Node, NodeState, RolePhase } from "../proto/generated/index.ts";
 export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, responsesOf } from "./api/call.ts";
 export type { AnyHandler, Rpc } from "./api/routes.ts";
 export {
@@ -19,6 +20,8 @@ export {
   type RoleDefinition,
   type RoleHolder,
   type ServiceRef,
+  type Settings,
+  type StartContext,
 } from "./registry/contract.ts";
 export { abortable, linked, sleep, untilAborted, withDeadline } from "./runtime/clock.ts";
 export type { Level, LogLine } from "./runtime/log-tree.ts";

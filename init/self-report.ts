@@ -31,6 +31,7 @@ export interface Sources {
   readonly network: Watchable<NetworkStatus>;
   /** Undefined on a node that cannot read its state. */
   readonly membership: Membership | undefined;
+  readonly availableRoles: readonly string[];
   readonly plugins: Watchable<readonly PluginState[]>;
 }
 
@@ -44,7 +45,13 @@ export class SelfReport {
     const { machine, supervisor, shutdown, network, plugins, membership } = sources;
     this.#sources = sources;
     const { version, bootId } = machine;
-    const status = (): NodeStatus => ({ externalAddress: network.get().externalAddress, version, bootId, slots: [] });
+    const status = (): NodeStatus => ({
+      externalAddress: network.get().externalAddress,
+      availableRoles: [...sources.availableRoles],
+      version,
+      bootId,
+      slots: [],
+    });
     this.status = derive(signal, [network], status, isDeepStrictEqual);
     const report = (): NodeReport => {
       const faults = [...(shutdown.requested.get() ? ["shutting down"] : []), ...supervisor.problems()];

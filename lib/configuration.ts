@@ -11,6 +11,8 @@ import { isSoundPublicKey } from "./identity.ts";
 import { compilePattern } from "./pattern.ts";
 import { excerpt, printable } from "./text.ts";
 
+const MAX_PLUGIN_SETTINGS = 256;
+const MAX_SETTING_LENGTH = 4096;
 export const MAX_LABEL_RULES = 64;
 /** Keeps the compiling of all rules together to some tens of milliseconds. */
 const MAX_RULES_SIZE = 32_000;
@@ -53,9 +55,23 @@ function updateFaults({ trustedKeys, trialTimeoutSeconds: seconds }: UpdateConfi
   ];
 }
 
+function pluginSettingFaults(settings: Readonly<Record<string, string>>): string[] {
+  const entries = Object.entries(settings);
+  if (entries.length > MAX_PLUGIN_SETTINGS) {
+    return [`plugin_settings: there are ${entries.length} settings; the limit is ${MAX_PLUGIN_SETTINGS}`];
+  }
+  return entries.flatMap(([key, { length }]) => {
+    if (!/^[a-z][a-z0-9-]{0,39}\.[a-z][a-z0-9_-]{0,62}$/.test(key)) {
+      return [printable(`plugin_settings: "${excerpt(key)}" is not of the form PLUGIN.SETTING, in lower case`)];
+    }
+    return length > MAX_SETTING_LENGTH ? [`plugin_settings: ${key} is over ${MAX_SETTING_LENGTH} characters`] : [];
+  });
+}
+
 /** Everything that is wrong with a configuration, each as "path: cause". */
 export function configurationFaults(configuration: ClusterConfiguration): string[] {
   return [
+    ...pluginSettingFaults(configuration.pluginSettings),
     ...enumFaults("tpm_mode", configuration.tpmMode, TpmMode),
     ...enumFaults("storage_security_policy", configuration.storageSecurityPolicy, StorageSecurityPolicy),
     ...(configuration.updateConfig ? updateFaults(configuration.updateConfig) : []),

@@ -5,12 +5,13 @@ import type { BuiltImage } from "../../image/build.ts";
 import type { Job } from "../../image/programs.ts";
 import { cacheDirectory } from "../../lib/user-directories.ts";
 import { requireHost } from "../../setup/check.mjs";
-import { type OutputOptions, outputOption, show, subcommand, table } from "../output.ts";
+import { type OutputOptions, outputOption, pluginOption, show, subcommand, table } from "../output.ts";
 import { confirm, interruptibly, progress, UsageError } from "../terminal.ts";
 
 interface BuildFlags {
   version?: string;
   strict?: boolean;
+  plugin?: string[];
 }
 
 interface WriteFlags {
@@ -23,13 +24,12 @@ function asJob<T>(work: (job: Job) => Promise<T>): Promise<T> {
   return interruptibly((signal) => work({ onProgress: progress, signal }));
 }
 
-async function buildFromSource({ version, strict }: BuildFlags, job: Job): Promise<BuiltImage> {
+async function buildFromSource({ version, strict, plugin }: BuildFlags, job: Job): Promise<BuiltImage> {
   const { buildImage, rebundleInit, versionProblem } = await import("../../image/build.ts");
   const problem = version === undefined ? undefined : versionProblem(version);
   if (problem) throw new UsageError(problem);
   requireHost("image");
-  await rebundleInit(job);
-  return buildImage({ ...job, version, strict });
+  return buildImage({ ...job, ...(await rebundleInit(job, plugin)), version, strict });
 }
 
 async function build(flags: BuildFlags & OutputOptions & { out?: string }): Promise<void> {
@@ -79,6 +79,7 @@ export function addImageCommands(program: Command): void {
 
   subcommand(image, "build", "build the disk image, raw and qcow2", "cairnctl image build --version 1.4.0 --out .")
     .option("--version <version>", "the version that its nodes report (default: this package's)")
+    .addOption(pluginOption())
     .option("--out <directory>", "where to put the files (default: the cache directory)")
     .option("--strict", "refuse when a locked package version is no longer served")
     .addOption(outputOption())

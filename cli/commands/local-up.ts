@@ -23,14 +23,15 @@ interface UpFlags extends Shape, OutputOptions {
   driver: DriverName;
   offline?: boolean;
   image?: string;
+  plugin?: string[];
   wait?: number;
 }
 
-async function bootSource({ driver, image }: UpFlags, signal: AbortSignal): Promise<Partial<ClusterOptions>> {
+async function bootSource({ driver, image, plugin }: UpFlags, signal: AbortSignal): Promise<Partial<ClusterOptions>> {
   if (image !== undefined) return { image };
   const job = { signal, onProgress: progress };
-  await rebundleInit(job);
-  return driver === "qemu" ? { image: (await buildImage(job)).raw } : { root: await buildRoot(job) };
+  const build = { ...job, ...(await rebundleInit(job, plugin)) };
+  return driver === "qemu" ? { image: (await buildImage(build)).raw } : { root: await buildRoot(build) };
 }
 
 /** An interrupted cluster is removed. One that fails is kept, for its consoles say why. */
@@ -65,7 +66,7 @@ async function checkSameCluster(cluster: LocalCluster, flags: UpFlags, command: 
   const removal = `Remove it with "cairnctl local down --name ${cluster.name}", or choose another --name.`;
   const shape = await readShape(cluster);
   if (!shape) throw new Error(`Local cluster ${cluster.name} is still being made, or was never finished. ${removal}`);
-  const present = { ...shape, driver: cluster.driver, offline: cluster.offline, image: undefined };
+  const present = { ...shape, driver: cluster.driver, offline: cluster.offline, image: undefined, plugin: undefined };
   const differing = command.options.filter((option) => {
     const key = option.attributeName() as keyof typeof present;
     return key in present && command.getOptionValueSource(key) === "cli" && flags[key] !== present[key];

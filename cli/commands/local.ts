@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { parseDuration } from "../duration.ts";
 import { MAX_MACHINES } from "../local/address-plan.ts";
-import { outputOption, subcommand } from "../output.ts";
+import { outputOption, pluginOption, subcommand } from "../output.ts";
 import { addLocalMachineCommands } from "./local-machines.ts";
 
 function count(least: number): (text: string) => number {
@@ -36,6 +36,7 @@ export function addLocalCommands(program: Command): void {
     .option("--no-kubernetes", "give no node a Kubernetes role")
     .option("--offline", "let no traffic leave the cluster's network")
     .option("--image <file>", "a raw or qcow2 disk image for qemu (default: build one)")
+    .addOption(pluginOption().conflicts("image"))
     .addOption(patienceOption())
     .addOption(outputOption())
     .action(async (flags, command) => (await import("./local-up.ts")).up(flags, command));

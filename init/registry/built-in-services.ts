@@ -58,6 +58,8 @@ export interface Founding {
 export interface ControlPlaneHost {
   /** The roles that this image's plugins declare. */
   readonly roles: ReadonlyMap<string, RoleDefinition>;
+  /** Why the plugin that a "PLUGIN.SETTING" key names would not take a value, if it would not. */
+  settingFault(key: string, value: string): string | undefined;
   /** For role hooks. Throws if the service is not there. */
   use<T>(service: ServiceRef<T>): T;
   /** Says that this node runs a control plane, until `scope` stops. */

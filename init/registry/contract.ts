@@ -27,6 +27,9 @@ export interface NodeFacts {
   readonly founding: boolean;
 }
 
+/** Those of a plugin's settings that operators have set, and that its checks accept. */
+export type Settings = Readonly<Record<string, string | undefined>>;
+
 export interface StartContext<Config> {
   /** What `select` returned. */
   readonly config: Config;
@@ -48,8 +51,10 @@ export interface Plugin<N extends Needs = Needs, Config = unknown> {
   /** It runs only while all of these are provided, and restarts when one is replaced. */
   readonly needs?: N;
   readonly provides?: readonly ServiceRef<unknown>[];
+  /** What operators may set, as `plugin_settings.NAME.SETTING`. Each function says what is wrong with a value, if anything. */
+  readonly settings?: Readonly<Record<string, (value: string) => string | undefined>>;
   /** Pure. Undefined means off. A value that is not deeply equal to the last one restarts the plugin. */
-  select(node: NodeFacts, cluster: ClusterConfiguration): Config | undefined;
+  select(node: NodeFacts, cluster: ClusterConfiguration, settings: Settings): Config | undefined;
   /** Starts the plugin's work in `scope`. It may return: its children live on. If it throws it is started again. */
   start(scope: Scope, context: StartContext<Config> & Resolved<N>): Promise<void> | void;
   /** Hands work over while the plugin still runs. The stop goes on if it fails or takes over `drainDeadlineMs`. */
@@ -70,7 +75,7 @@ export function definePlugin<Config, N extends Needs = Record<never, never>>(plu
 export interface RoleDefinition {
   /** Roles that a node must also have. They are granted before this one and withdrawn after it. */
   readonly requires?: readonly string[];
-  /** Judges a change before anything is recorded. Returns the reason for refusing it, if there is one. */
+  /** Judges a change before anything is recorded. Returns the reason for refusing it, if any, within 15 s. */
   admit?(change: RoleChange): Promise<string | undefined> | string | undefined;
   /** Takes a node in. The role is active when this returns. Repeated after a failure or a change of leader. */
   grant?(scope: Scope, assignment: Assignment): Promise<void>;

@@ -9,6 +9,7 @@ import type { NodeFacts, Plugin, ServiceRef } from "./contract.ts";
 import { type Activity, plan, type Step } from "./plan.ts";
 import { neededServices, type Registry } from "./registry.ts";
 import type { Services } from "./services.ts";
+import { settingsOf } from "./settings.ts";
 
 const DRAIN_DEADLINE_MS = 30_000;
 
@@ -94,7 +95,7 @@ export class Reconciler {
     const faults: string[] = [];
     for (const plugin of this.#registry.plugins) {
       try {
-        this.#selected.set(plugin.name, plugin.select(facts.node, facts.cluster));
+        this.#selected.set(plugin.name, plugin.select(facts.node, facts.cluster, settingsOf(plugin, facts.cluster)));
       } catch (error) {
         faults.push(`${plugin.name} could not decide whether to run: ${messageOf(error)}`);
       }

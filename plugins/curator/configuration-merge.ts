@@ -1,6 +1,7 @@
 import protobuf from "protobufjs";
 import { configurationFaults } from "../../lib/configuration.ts";
 import { nearest, snakeCase } from "../../lib/parameters/faults.ts";
+import { entryOf } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
 import { excerpt, printable } from "../../lib/text.ts";
 import { ClusterConfiguration, type ConfigureClusterRequest } from "../../proto/generated/index.ts";
@@ -12,6 +13,9 @@ const MUTABLE_PATHS: readonly string[] = [
   "update_config.trial_timeout_seconds",
 ];
 
+/** A path that begins so names one entry of that map, so operators of different plugins never collide. */
+export const SETTING_PATH = "plugin_settings.";
+
 export const MAX_MASK_PATHS = 64;
 
 type Message = Record<string, unknown>;
@@ -21,6 +25,8 @@ interface Place {
   readonly path: string;
   readonly parents: readonly protobuf.Field[];
   readonly field: protobuf.Field;
+  /** If the field is a map of text: the one entry that is meant. */
+  readonly key?: string;
 }
 
 function placesIn(type: protobuf.Type, parents: readonly protobuf.Field[] = []): Place[] {
@@ -37,14 +43,16 @@ function pathOf(fields: readonly protobuf.Field[]): string {
 }
 
 function pathFault(path: string, known: readonly string[]): string | undefined {
-  if (MUTABLE_PATHS.includes(path)) return undefined;
+  if (MUTABLE_PATHS.includes(path) || path.startsWith(SETTING_PATH)) return undefined;
   const subject = `update_mask: "${printable(excerpt(path))}"`;
   if (!known.includes(path)) {
     const guess = nearest(path, known);
     const hint = guess?.likely ? `did you mean ${guess.name}?` : `these can be changed: ${MUTABLE_PATHS.join(", ")}`;
     return `${subject} is not a field of the configuration; ${hint}`;
   }
-  const inside = MUTABLE_PATHS.filter((mutable) => mutable.startsWith(`${path}.`));
+  const inside = [...MUTABLE_PATHS, `${SETTING_PATH}PLUGIN.SETTING`].filter((mutable) =>
+    mutable.startsWith(`${path}.`),
+  );
   if (inside.length > 0) return `${subject} cannot be replaced whole; name its fields: ${inside.join(", ")}`;
   return `${subject} is fixed at bootstrap and cannot be changed`;
 }
@@ -57,7 +65,11 @@ function maskedPlaces(paths: readonly string[]): Place[] {
   const places = placesIn(ClusterConfiguration.type);
   const known = places.map(({ path }) => path);
   refuseFaults([...new Set(paths)].flatMap((path) => pathFault(path, known) ?? []));
-  return places.filter(({ path }) => paths.includes(path));
+  return places.flatMap((place) => {
+    if (`${place.path}.` !== SETTING_PATH) return paths.includes(place.path) ? [place] : [];
+    const entries = [...new Set(paths)].filter((path) => path.startsWith(SETTING_PATH)).sort();
+    return entries.map((path) => ({ ...place, path, key: path.slice(SETTING_PATH.length) }));
+  });
 }
 
 /** The message that holds the place's field, if it is set. */
@@ -77,6 +89,7 @@ function unsetParents(name: string, configuration: ClusterConfiguration, places:
 function encodedAt(configuration: ClusterConfiguration, place: Place): Buffer {
   const { name, map, parent } = place.field;
   const value = holderIn(configuration, place)?.[name];
+  if (place.key !== undefined) return Buffer.from(entryOf(value as Record<string, string>, place.key) ?? "");
   const entries = map ? Object.entries(value ?? {}).sort(([a], [b]) => (a < b ? -1 : 1)) : undefined;
   const alone = { [name]: entries ? Object.fromEntries(entries) : value };
   return Buffer.from((parent as protobuf.Type).encode(alone).finish());
@@ -89,7 +102,12 @@ function differ(a: ClusterConfiguration, b: ClusterConfiguration, place: Place):
 function copyField(from: ClusterConfiguration, to: object, place: Place): void {
   let holder = to as Message;
   for (const { name } of place.parents) holder = (holder[name] ??= {}) as Message;
-  holder[place.field.name] = holderIn(from, place)?.[place.field.name];
+  const { field, key } = place;
+  if (key === undefined) holder[field.name] = holderIn(from, place)?.[field.name];
+  else {
+    const entries = Object.entries({ ...(holder[field.name] as Message), [key]: encodedAt(from, place).toString() });
+    holder[field.name] = Object.fromEntries(entries.filter(([, value]) => value !== ""));
+  }
 }
 
 /**

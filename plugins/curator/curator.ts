@@ -31,7 +31,7 @@ export function runCurator(scope: Scope, { node, host, consensus }: CuratorNeeds
   gateway.serve(scope, EnrolmentRpc, enrolmentHandlers);
   gateway.serve(scope, NodeCallsRpc, nodeCallHandlers);
   gateway.serve(scope, QueriesRpc, (term) => queryHandlers(term, queryParts));
-  gateway.serve(scope, ClusterChangesRpc, clusterChangeHandlers);
+  gateway.serve(scope, ClusterChangesRpc, (term) => clusterChangeHandlers(term, host));
   gateway.serve(scope, NodeChangesRpc, nodeChangeHandlers);
   host.announce(scope, { leader: election.leader, addressOf: (nodeId) => follower.addressOf(nodeId) });
 

@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import type { Handlers } from "../../init/plugin.ts";
+import type { ControlPlaneHost, Handlers } from "../../init/plugin.ts";
 import { issue, userProfile } from "../../lib/authority.ts";
 import { claimProof } from "../../lib/certificates.ts";
 import { KEY_BYTES } from "../../lib/identity.ts";
@@ -7,7 +7,7 @@ import { fromMillis, sameBytes, toMillis } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
 import { ClusterRecord, ManagementRpc } from "../../proto/generated/index.ts";
 import { authorOf, type Term } from "./api.ts";
-import { mergeConfiguration } from "./configuration-merge.ts";
+import { mergeConfiguration, SETTING_PATH } from "./configuration-merge.ts";
 import { provenKey } from "./enrolment.ts";
 import { makeTicket } from "./tickets.ts";
 
@@ -19,7 +19,10 @@ const { claimCluster, getRegisterTicket, configureCluster } = ManagementRpc;
 export const ClusterChangesRpc = { claimCluster, getRegisterTicket, configureCluster };
 
 /** The Management calls that concern the cluster as a whole. */
-export function clusterChangeHandlers({ state }: Term): Handlers<typeof ClusterChangesRpc> {
+export function clusterChangeHandlers(
+  { state }: Term,
+  host: Pick<ControlPlaneHost, "settingFault">,
+): Handlers<typeof ClusterChangesRpc> {
   return {
     async claimCluster({ nonce }, call) {
       const { ownerPublicKey, claimSecret, caCertificate } = state.cluster;
@@ -53,6 +56,10 @@ export function clusterChangeHandlers({ state }: Term): Handlers<typeof ClusterC
       let resultingConfig = state.configuration.get();
       await state.change(authorOf(call), () => {
         const { configuration, changedPaths } = mergeConfiguration(state.configuration.get(), request);
+        const settings = Object.entries(configuration.pluginSettings).filter(([key]) =>
+          changedPaths.includes(SETTING_PATH + key),
+        );
+        refuseFaults(settings.flatMap(([key, value]) => host.settingFault(key, value) ?? []));
         resultingConfig = configuration;
         if (changedPaths.length === 0) return undefined;
         const cluster = ClusterRecord.create(state.cluster);

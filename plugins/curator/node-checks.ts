@@ -43,11 +43,14 @@ export function hostnameFaults(hostname: string): string[] {
 const slotFits = ({ name, version, failure }: Slot): boolean =>
   name.length + version.length <= MAX_STATUS_TEXT && failure.length <= MAX_REPORT.line;
 
-export function statusFaults({ externalAddress, version, bootId, slots }: NodeStatus): string[] {
+export function statusFaults({ availableRoles, externalAddress, version, bootId, slots }: NodeStatus): string[] {
   const address = parseAddress(externalAddress);
   const usable = address && isUnicast(address) && !(address.family === 6 && isLinkLocal(address));
   return [
     ...(usable ? [] : [`"${excerpt(externalAddress)}" is not an IP address that other machines could reach`]),
+    ...(availableRoles.length > MAX_REPORT.roles || availableRoles.some(({ length }) => length > MAX_STATUS_TEXT)
+      ? [`available_roles is over ${MAX_REPORT.roles} names, or has too long a one`]
+      : []),
     ...Object.entries({ version, boot_id: bootId }).flatMap(([field, text]) =>
       text.length > MAX_STATUS_TEXT ? [`${field} is over ${MAX_STATUS_TEXT} characters`] : [],
     ),

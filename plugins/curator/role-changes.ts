@@ -26,12 +26,20 @@ export function roleDifference(
   const known = [...definitions.keys()].sort().join(", ");
   // A role that this image does not know can still be taken from a node that has it.
   const unknown = Object.keys(wanted).filter((role) => !definitions.has(role) && !has(role));
-  refuseFaults(unknown.map((role) => `there is no role "${excerpt(role)}"; the roles are ${known}`));
+  refuseFaults(
+    unknown.map((role) => `there is no role "${excerpt(role)}"; the roles in the leader's image are ${known}`),
+  );
   const granted = Object.keys(wanted).filter((role) => wanted[role] && !has(role));
   const withdrawn = Object.keys(wanted).filter((role) => !wanted[role] && has(role));
   if (granted.length > 0 && node.state !== NodeState.NODE_STATE_UP) {
     const next = node.state === NodeState.NODE_STATE_NEW ? "; approve it first" : "";
     throw new RpcError(Code.FAILED_PRECONDITION, `${node.id} is ${stateName(node.state)}, not UP${next}`);
+  }
+  const available = node.status?.availableRoles ?? [];
+  const lacking = granted.filter((role) => !available.includes(role));
+  if (lacking.length > 0) {
+    const cause = `the image of ${node.id} has no role ${lacking.join(" or ")}`;
+    throw new RpcError(Code.FAILED_PRECONDITION, `${cause}; update it to one that was built with that plugin`);
   }
   const resulting = [...Object.keys(node.roles).filter((role) => !withdrawn.includes(role)), ...granted];
   for (const role of resulting) {

@@ -1,4 +1,11 @@
-import type { Assignment, Child, ControlPlaneHost, RoleContext, Scope } from "../../init/plugin.ts";
+import {
+  type Assignment,
+  type Child,
+  type ControlPlaneHost,
+  type RoleContext,
+  type Scope,
+  withDeadline,
+} from "../../init/plugin.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { entryOf, sameBytes } from "../../lib/protobuf.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
@@ -6,6 +13,9 @@ import { type Node, RolePhase } from "../../proto/generated/index.ts";
 import { type Change, type ClusterState, CURATOR, type Presence, type StoredNodeRecord } from "./api.ts";
 import { copyOf } from "./records.ts";
 import { finishTask, type RoleTask, recordIntent, roleDifference, roleTasks, settle } from "./role-changes.ts";
+
+/** Every other change of the cluster waits meanwhile. */
+const ADMIT_DEADLINE_MS = 15_000;
 
 interface Running {
   readonly task: RoleTask;
@@ -40,7 +50,12 @@ export class RoleKeeper {
     const difference = roleDifference(node, wanted, roles);
     for (const role of [...difference.withdrawn, ...difference.granted]) {
       const granted = difference.granted.includes(role);
-      const reason = await roles.get(role)?.admit?.({ ...this.#context(node, role), granted, signal });
+      const reason = await withDeadline(
+        signal,
+        ADMIT_DEADLINE_MS,
+        `the role ${role} to judge the change`,
+        async (limited) => roles.get(role)?.admit?.({ ...this.#context(node, role), granted, signal: limited }),
+      );
       const change = granted ? `give ${role} to` : `take ${role} from`;
       if (reason) throw new RpcError(Code.FAILED_PRECONDITION, `cannot ${change} ${node.id}: ${reason}`);
     }

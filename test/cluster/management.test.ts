@@ -31,7 +31,7 @@ t.test("a change of roles that is refused names the reason and changes nothing",
   const refused = [
     [
       { id, roles: { constructor: true } },
-      /^INVALID_ARGUMENT: there is no role "constructor"; the roles are .*consensus/,
+      /^INVALID_ARGUMENT: there is no role "constructor"; the roles .* are .*consensus/,
     ],
     [{ id, roles: { curator: true } }, /^INVALID_ARGUMENT: there is no role/],
     [{ id: waiting.id, roles: { consensus: true } }, /^FAILED_PRECONDITION: .* is NEW, not UP/],

@@ -13,7 +13,14 @@ const definitions = new Map([
   ["plain", {}],
 ]);
 const ACTIVE = { phase: RolePhase.ROLE_PHASE_ACTIVE };
-const upNode = (more = {}) => Node.create({ id: "n", hostname: "n", state: NodeState.NODE_STATE_UP, ...more });
+const upNode = (more = {}) =>
+  Node.create({
+    id: "n",
+    hostname: "n",
+    state: NodeState.NODE_STATE_UP,
+    status: { availableRoles: [...definitions.keys()] },
+    ...more,
+  });
 
 t.test("a role is refused without the one it requires, whether by giving the one or by taking the other", async (t) => {
   const both = upNode({ roles: { base: ACTIVE, upper: ACTIVE } });
