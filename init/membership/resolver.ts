@@ -10,6 +10,8 @@ import type { Connection } from "./connection.ts";
 import type { Contact } from "./contacts.ts";
 
 const ASK_AGAIN_MS = 500;
+const NEXT_CONTACT_MS = 500;
+const SECOND_OPINION_MS = 3000;
 
 export interface ResolverInputs {
   readonly credentials: Credentials;
@@ -21,7 +23,7 @@ export interface ResolverInputs {
 }
 
 /**
- * Keeps the connection pointed at the leader. A control plane on this node knows best. Otherwise every contact is
+ * Keeps the connection pointed at the leader. A control plane on this node knows best. Otherwise its contacts are
  * asked, and the latest answer followed, for as long as heartbeats go unanswered.
  */
 export async function resolveLeader(scope: Scope, connection: Connection, inputs: ResolverInputs): Promise<void> {
@@ -34,9 +36,31 @@ export async function resolveLeader(scope: Scope, connection: Connection, inputs
   for (;;) {
     const search = linked(scope.signal);
     if (!localLeader.get() && !connection.confirmed.get()) {
-      for (const contact of contacts.get()) void listenTo(scope, search.signal, contact, inputs, follow);
+      void askInTurn(scope, search.signal, inputs, connection.leader.get(), follow).catch(() => {});
     }
     await nextChange(scope.signal, [localLeader, connection.confirmed, contacts]).finally(() => search.abort());
+  }
+}
+
+/** A handshake is dear when thousands of nodes ask at once, so the next contact is asked only if need be. */
+async function askInTurn(
+  scope: Scope,
+  signal: AbortSignal,
+  inputs: ResolverInputs,
+  suspect: Leader | undefined,
+  follow: (leader: Leader) => void,
+): Promise<void> {
+  const ranked = inputs.contacts
+    .get()
+    .map((contact) => ({ contact, rank: Math.random() + Number(contact.nodeId === suspect?.nodeId) }));
+  let named = false;
+  for (const { contact } of ranked.sort((a, b) => a.rank - b.rank)) {
+    void listenTo(scope, signal, contact, inputs, (leader) => {
+      named = true;
+      follow(leader);
+    });
+    await sleep(signal, NEXT_CONTACT_MS);
+    if (named) await sleep(signal, SECOND_OPINION_MS);
   }
 }
 

@@ -14,14 +14,23 @@ interface Pulse {
   report: NodeReport | null;
 }
 
-/** Who has been heard from, and when. A node gets a full timeout from when this leader first expects it. */
+/**
+ * Who has been heard from, and when. Thousands of nodes take longer than one timeout to find a new leader, so those
+ * that it has never heard are not judged for as long as others of them keep arriving.
+ */
 export class Heartbeats implements Presence {
   readonly feed = new Feed();
   readonly #pulses = new Map<string, Pulse>();
   readonly #now: () => number;
+  /** The nodes that were UP when the term began and have not been heard since, and when one of them last was. */
+  readonly #awaited: Set<string>;
+  #lastArrival: number;
 
-  constructor(now: () => number = () => performance.now()) {
+  constructor(upNodes: readonly string[], now: () => number = () => performance.now()) {
     this.#now = now;
+    this.#awaited = new Set(upNodes);
+    this.#lastArrival = now();
+    for (const nodeId of upNodes) this.expect(nodeId, true);
   }
 
   /** Says whether heartbeats are due from a node. */
@@ -35,6 +44,7 @@ export class Heartbeats implements Presence {
   beat(nodeId: string, report: NodeReport | null): void {
     const pulse = this.#pulses.get(nodeId);
     if (!pulse) return;
+    if (this.#awaited.delete(nodeId)) this.#lastArrival = this.#now();
     const changed = report !== null || !pulse.heard || pulse.overdue;
     Object.assign(pulse, { at: this.#now(), heard: true, overdue: false, report: report ?? pulse.report });
     if (changed) this.feed.touch(nodeId);
@@ -42,7 +52,7 @@ export class Heartbeats implements Presence {
 
   healthOf({ id, state }: Pick<Node, "id" | "state">): Health {
     const pulse = state === NodeState.NODE_STATE_UP ? this.#pulses.get(id) : undefined;
-    if (pulse && this.#now() - pulse.at > HEARTBEAT_TIMEOUT_MS) return Health.HEARTBEAT_TIMEOUT;
+    if (pulse && this.#isOverdue(id, pulse)) return Health.HEARTBEAT_TIMEOUT;
     return pulse?.heard ? Health.HEALTHY : Health.HEALTH_UNKNOWN;
   }
 
@@ -57,12 +67,15 @@ export class Heartbeats implements Presence {
     scope.healthy();
     for (;;) {
       await sleep(scope.signal, SWEEP_EVERY_MS);
-      const limit = this.#now() - HEARTBEAT_TIMEOUT_MS;
       for (const [nodeId, pulse] of this.#pulses) {
-        if (pulse.overdue || pulse.at >= limit) continue;
+        if (pulse.overdue || !this.#isOverdue(nodeId, pulse)) continue;
         pulse.overdue = true;
         this.feed.touch(nodeId);
       }
     }
+  }
+
+  #isOverdue(nodeId: string, { at, overdue }: Pulse): boolean {
+    return overdue || this.#now() - (this.#awaited.has(nodeId) ? this.#lastArrival : at) > HEARTBEAT_TIMEOUT_MS;
   }
 }

@@ -10,16 +10,16 @@ import { RoleKeeper } from "./role-keeper.ts";
 export class LeaderTerm implements Term {
   readonly signal: AbortSignal;
   readonly state: ClusterState;
-  readonly presence = new Heartbeats();
+  readonly presence: Heartbeats;
   readonly roles: RoleKeeper;
 
   constructor(scope: Scope, state: ClusterState, host: ControlPlaneHost) {
     this.signal = scope.signal;
     this.state = state;
+    this.presence = new Heartbeats([...state.records.values()].filter(isUp).map(({ node }) => node.id));
     this.roles = new RoleKeeper(state, this.presence, host);
     const expect = (nodeId: string): void => this.presence.expect(nodeId, isUp(state.records.get(nodeId)));
     state.feed.subscribe(scope.signal, "", expect);
-    for (const nodeId of state.records.keys()) expect(nodeId);
     scope.run("heartbeats", (own) => this.presence.sweep(own));
     scope.run("roles", (own) => this.roles.run(own));
   }

@@ -74,14 +74,15 @@ t.test("a ticket holds until it expires, and no byte of it can be changed", asyn
     t.match(ticketFault(key, other, 0), /not this cluster's/);
 });
 
-t.test("a new leader waits a whole timeout before it calls a silent node dead", async (t) => {
+t.test("a new leader waits a whole timeout after the last arrival before it calls a silent node dead", async (t) => {
   let now = 1_000_000;
-  const heartbeats = new Heartbeats(() => now);
+  const heartbeats = new Heartbeats(["n", "other"], () => now);
   const healthAfter = (ms) => {
     now += ms;
     return Health[heartbeats.healthOf(upNode())];
   };
-  heartbeats.expect("n", true);
+  now += 10_000;
+  heartbeats.beat("other", null);
   t.same([0, 15_000, 1].map(healthAfter), ["HEALTH_UNKNOWN", "HEALTH_UNKNOWN", "HEARTBEAT_TIMEOUT"]);
   heartbeats.beat("n", null);
   t.same([0, 15_000, 1].map(healthAfter), ["HEALTHY", "HEALTHY", "HEARTBEAT_TIMEOUT"]);
