@@ -1,4 +1,5 @@
 // Reaching one node's own service: through the control plane where that works, and directly where it does not.
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { type Credentials, publicKeyOf } from "../lib/certificates.ts";
 import { type Endpoint, formatEndpoint, parseEndpoint } from "../lib/endpoint.ts";
@@ -18,9 +19,12 @@ import { findOwner, ownerPath } from "./owner.ts";
 import type { GlobalOptions } from "./program.ts";
 import { type Session, withSession } from "./session.ts";
 import { progress } from "./terminal.ts";
+import { LOOK_MS } from "./waiting.ts";
 
 /** How long the control plane has to itself, before the dialled nodes are asked who they are. */
 const QUORUM_PATIENCE_MS = 3000;
+const DIAL_MS = 10_000;
+const RIVAL_MS = 500;
 
 /** One node, and the way to its NodeService. */
 export interface Target extends Named {
@@ -29,6 +33,8 @@ export interface Target extends Named {
   /** Absent if the cluster was not asked, or could not answer. */
   readonly record?: Node | undefined;
 }
+
+type Dialled = Target & { readonly caller: Channel };
 
 export function endpointOption(description: string): Option {
   return new Option("--endpoint <host:port>", description).argParser((text) => {
@@ -66,7 +72,7 @@ export async function dialNode(
   text: string,
   context: Context | undefined,
   timeoutMs: number,
-): Promise<Target & { caller: Channel }> {
+): Promise<Dialled> {
   const presented = await peekCertificates(endpoint, timeoutMs);
   const [at, id] = [formatEndpoint(endpoint), presentedId(presented)];
   const vouched = context && sameBytes(presented.root.raw, context.credentials.caCertificate);
@@ -88,13 +94,22 @@ If its console shows that ID, give the whole ID as the node.`);
   throw new Error(`${id} accepts none of your keys. Choose its cluster with --context, or read its console.`);
 }
 
-/** The first of the context's endpoints at which the node itself answers. */
+/** Asks the nodes at the context's endpoints who they are. Once one fits, a silent rival is not waited out. */
 async function findAmongDialled({ context, timeoutMs }: Session, text: string): Promise<Target | undefined> {
-  const dial = (endpoint: Endpoint) => dialNode(endpoint, text, context, Math.min(timeoutMs, QUORUM_PATIENCE_MS));
-  const results = await Promise.allSettled((await endpointsOf(context)).map(dial));
-  const found = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+  const found: Dialled[] = [];
+  const dials = (await endpointsOf(context)).map(async (endpoint) => {
+    found.push(await dialNode(endpoint, text, context, Math.min(timeoutMs, DIAL_MS)));
+  });
+  const all = Promise.allSettled(dials);
+  const firstFit = Promise.any(dials).then(
+    () => sleep(RIVAL_MS, undefined, { ref: false }),
+    () => all,
+  );
+  await Promise.race([all, firstFit]);
   const target = matchNode([...new Map(found.map((each) => [each.id, each])).values()], text);
-  for (const each of found) if (each !== target) each.caller.close();
+  void all.then(() => {
+    for (const each of found) if (each !== target) each.caller.close();
+  });
   return target && { ...target, timeoutMs };
 }
 
@@ -103,7 +118,7 @@ async function reachRecorded({ client, context, timeoutMs }: Session, record: No
   const forwarded = { id: record.id, hostname: record.hostname, caller: client, timeoutMs, record };
   if (record.state === NodeState.NODE_STATE_UP && record.health === Health.HEALTHY) return forwarded;
   const endpoint = await directEndpoint(context, record);
-  const direct = endpoint && (await dialNode(endpoint, record.id, context, QUORUM_PATIENCE_MS).catch(() => undefined));
+  const direct = endpoint && (await dialNode(endpoint, record.id, context, LOOK_MS).catch(() => undefined));
   return { ...forwarded, caller: direct?.caller ?? client };
 }
 
