@@ -133,7 +133,7 @@ export async function reachNode(session: Session, text: string): Promise<Target>
     if (target) progress(`The control plane does not answer; asking ${nameOf(target)} directly.`);
     if (target) return target;
     if (error.code === Code.UNAVAILABLE || timeoutMs === session.timeoutMs) throw error;
-    nodes = await listNodes(session.client, { timeoutMs: session.timeoutMs - timeoutMs });
+    nodes = await listNodes(session.client);
   }
   // A node that cannot register has no record.
   const stranger = matchNode(nodes, text) ? undefined : await findAmongDialled(session, text);
