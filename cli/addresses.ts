@@ -30,11 +30,12 @@ async function localMachines({ localCluster }: Context): Promise<MachineRecord[]
   return (await readRecord(clusterDirectory(localCluster))).machines;
 }
 
-const forwardTo = ({ ports }: MachineRecord): Endpoint => ({ host: LOOPBACK, port: ports[API_PORT] ?? API_PORT });
+const forwardTo = ({ ports }: MachineRecord, port: number): Endpoint => ({ host: LOOPBACK, port: ports[port] ?? port });
 
 /** For a local cluster that is every machine, since the control plane may have moved to any. */
 export async function endpointsOf(context: Context): Promise<Endpoint[]> {
-  if (context.localCluster !== undefined) return (await localMachines(context)).map(forwardTo);
+  if (context.localCluster !== undefined)
+    return (await localMachines(context)).map((machine) => forwardTo(machine, API_PORT));
   const all = [...context.endpoints, ...(await remembered(context))];
   return [...new Map(all.map((endpoint) => [formatEndpoint(endpoint), endpoint])).values()];
 }
@@ -54,9 +55,13 @@ export async function rememberControlPlane(context: Context, reached: Endpoint, 
 }
 
 /** Where one node can be dialled from here, if that is known. */
-export async function directEndpoint(context: Context, { id, status }: Node): Promise<Endpoint | undefined> {
+export async function directEndpoint(
+  context: Context,
+  { id, status }: Node,
+  port = API_PORT,
+): Promise<Endpoint | undefined> {
   const host = status?.externalAddress;
   const machine = (await localMachines(context)).find(({ nodeId, nics }) => nodeId === id || nics[0].address === host);
-  if (machine) return forwardTo(machine);
-  return host && (await remembered(context)).length > 0 ? { host, port: API_PORT } : undefined;
+  if (machine) return forwardTo(machine, port);
+  return host && (await remembered(context)).length > 0 ? { host, port } : undefined;
 }

@@ -20,6 +20,7 @@ const COMMANDS: Readonly<Record<string, () => Promise<AddCommands>>> = {
   cluster: async () => (await import("./commands/cluster.ts")).addClusterCommands,
   node: async () => (await import("./commands/node.ts")).addNodeCommands,
   context: async () => (await import("./commands/context.ts")).addContextCommands,
+  kubeconfig: async () => (await import("./commands/kubeconfig.ts")).addKubeconfigCommand,
   completion: async () => (await import("./commands/completion.ts")).addCompletionCommands,
   manual: async () => (await import("./commands/manual.ts")).addManualCommand,
 };

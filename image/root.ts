@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import { basename, join } from "node:path";
 import { cached, sha256, sources } from "./cache.ts";
 import { CONDA_PREFIX } from "./conda.ts";
+import { installPauseImage } from "./container-image.ts";
 import { installModules, kernelRelease } from "./kernel.ts";
 import { readModules, type Source, type WantedPackage } from "./lists.ts";
 import type { LockedPackage } from "./lock.ts";
@@ -20,7 +21,7 @@ const LINKS = {
   "/etc/os-release": "../usr/lib/os-release",
   [`${CONDA_PREFIX}/ssl/cert.pem`]: CA_BUNDLE,
 };
-const RECIPE = ["root", "selection", "kernel", "node-snapshot"].map((name) => `image/${name}.ts`);
+const RECIPE = ["root", "selection", "kernel", "node-snapshot", "container-image"].map((name) => `image/${name}.ts`);
 export const MANIFEST_PATH = "usr/lib/cairn/manifest.json";
 
 export interface Manifest {
@@ -44,7 +45,7 @@ async function installCertificates(debian: string, tree: string): Promise<void> 
 
 function shippedPackages(supply: Supply, selections: readonly Selection[], kernel: string): Manifest["packages"] {
   const owners = selections.flatMap((selection) => [...selection].map(([path, source]) => supply[source].owners[path]));
-  const names = new Set([...owners, "ca-certificates", "systemd-boot-efi", `linux-image-${kernel}`]);
+  const names = new Set([...owners, "ca-certificates", "catatonit", "systemd-boot-efi", `linux-image-${kernel}`]);
   return Object.values(supply).flatMap(({ source, packages }) =>
     packages.filter(({ name }) => names.has(name)).map((entry) => ({ source, ...entry })),
   );
@@ -75,6 +76,7 @@ async function buildBase(supply: Supply, wanted: readonly WantedPackage[], job: 
     for (const path of [...MOUNT_POINTS, "usr/lib/cairn"]) await mkdir(join(tree, path), { recursive: true });
     for (const [path, target] of Object.entries(LINKS)) await link(tree, path, target);
     await writeFile(join(tree, "usr/lib/cairn/koffi.node"), koffi);
+    await installPauseImage(supply.debian.tree, tree, join(directory, "pause"));
     await installNodeSnapshot(tree, job);
     await normaliseModes(tree);
     const kernel = await kernelRelease(supply.debian.tree);

@@ -22,6 +22,10 @@ async function isElf(path: string): Promise<boolean> {
   }
 }
 
+async function hasSymbols(path: string): Promise<boolean> {
+  return (await isElf(path)) && / SYMTAB /.test(await run("readelf", ["--sections", "--wide", path]));
+}
+
 async function neededLibraries(path: string): Promise<string[]> {
   if (!(await isElf(path))) return [];
   const dynamic = await run("readelf", ["--dynamic", path]);
@@ -75,8 +79,8 @@ export async function copySelection(supply: Supply, selection: Selection, tree: 
     const [from, to] = [join(supply[source].tree, path), join(tree, path)];
     await mkdir(dirname(to), { recursive: true });
     if ((await lstat(from)).isSymbolicLink()) await symlink(await readlink(from), to);
-    // Debian strips its programs; conda-forge does not.
-    else if (source === "conda" && (await isElf(from))) await run("strip", ["--strip-unneeded", "-o", to, from]);
+    // Debian strips its programs; conda-forge only some, and strip refuses what it has done to those.
+    else if (source === "conda" && (await hasSymbols(from))) await run("strip", ["--strip-unneeded", "-o", to, from]);
     else await copyFile(from, to);
     if (dirname(path) === `${CONDA_PREFIX}/bin`) await link(tree, path.replace(CONDA_PREFIX, "/usr"), `../..${path}`);
   }

@@ -18,7 +18,14 @@ import { Storage } from "./storage/storage.ts";
 
 /** Loaded once storage and the network are under way, which need none of them. */
 async function plugins(): Promise<Plugin[]> {
-  const modules = [await import("../plugins/consensus/plugin.ts"), await import("../plugins/curator/plugin.ts")];
+  const modules = [
+    await import("../plugins/consensus/plugin.ts"),
+    await import("../plugins/curator/plugin.ts"),
+    await import("../plugins/kubernetes-cluster/plugin.ts"),
+    await import("../plugins/kubernetes-node/plugin.ts"),
+    await import("../plugins/kubernetes-controller/plugin.ts"),
+    await import("../plugins/kubernetes-worker/plugin.ts"),
+  ];
   return modules.map((module) => module.default);
 }
 

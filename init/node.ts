@@ -67,7 +67,7 @@ function runApi(booted: Booted, { id, routes, self, membership, parameters, prov
       bootId: machine.bootId,
       parameters,
       status: () => self.machineStatus(),
-      power: (action, reason) => shutdown.request(action, reason),
+      power: (...request) => shutdown.request(...request),
       wipe: (next) => storage.requestWipe(scope, next).then(() => esp.remove(ESP_CA_PATH)),
     });
     routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, id, membership, handlers));
@@ -140,6 +140,7 @@ export async function runNode(
     facts: derive(root.signal, [facts], () => facts.get()?.node),
     curator: connection,
     powerAction: shutdown.requested,
+    skipsDrain: () => shutdown.skipsDrain,
     serve: (scope, rpc, handlers) => routes.serve(scope, rpc, handlers),
   });
   services.provide(root.signal, ControlPlaneHost, {

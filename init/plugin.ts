@@ -24,9 +24,11 @@ export {
   type StartContext,
 } from "./registry/contract.ts";
 export { abortable, linked, sleep, untilAborted, withDeadline } from "./runtime/clock.ts";
+export { type Daemon, runDaemon } from "./runtime/daemon.ts";
 export type { Level, LogLine } from "./runtime/log-tree.ts";
 export { Mutex } from "./runtime/mutex.ts";
 export { execute, runProcess } from "./runtime/processes.ts";
+export { restartOnChange } from "./runtime/restart-on-change.ts";
 export type { Child, Runnable, Scope } from "./runtime/scope.ts";
 export { changes, derive, nextChange, until, Value, type Watchable, watch } from "./runtime/value.ts";
 export type { PluginDirectories } from "./storage/directories.ts";

@@ -7,8 +7,18 @@ import type { Level, LogTree } from "./runtime/log-tree.ts";
 import type { Supervisor } from "./runtime/supervisor.ts";
 import { Value, type Watchable } from "./runtime/value.ts";
 
-/** The watchdog is fed until the runnables stop. What comes from there on must fit into its 60 s. */
-const DEADLINES_MS = { plugins: 60_000, runnables: 12_000, term: 5000, kill: 3000, fileSystems: 30_000, console: 2000 };
+/**
+ * Plugins have deadlines of their own, the longest for moving pods away; theirs here is for all of them in a row. The
+ * watchdog is fed until the runnables stop. What comes from there on must fit into its 60 s.
+ */
+const DEADLINES_MS = {
+  plugins: 300_000,
+  runnables: 12_000,
+  term: 5000,
+  kill: 3000,
+  fileSystems: 30_000,
+  console: 2000,
+};
 export const SHUTDOWN_LOG_NAME = "shutdown";
 
 export interface ShutdownParts {
@@ -23,6 +33,7 @@ export interface ShutdownParts {
 export class Shutdown {
   readonly #parts: ShutdownParts;
   readonly #requested = new Value<PowerAction | undefined>(undefined);
+  #skipsDrain = false;
   #stopPlugins = async (): Promise<unknown> => undefined;
 
   constructor(parts: ShutdownParts) {
@@ -34,14 +45,20 @@ export class Shutdown {
     return this.#requested;
   }
 
+  /** Whether it was asked to go down without moving its workloads away. */
+  get skipsDrain(): boolean {
+    return this.#skipsDrain;
+  }
+
   /** Gives the first step, which runs while the network and the API are still up. */
   stopPluginsWith(step: () => Promise<unknown>): void {
     this.#stopPlugins = step;
   }
 
   /** Begins the shutdown and returns at once. The first request wins; a later one returns false. */
-  request(action: PowerAction, reason: string): boolean {
+  request(action: PowerAction, reason: string, skipDrain = false): boolean {
     if (this.#requested.get() !== undefined) return false;
+    this.#skipsDrain = skipDrain;
     this.#requested.set(action);
     this.#say("info", `${action === "reboot" ? "rebooting" : "powering off"}: ${reason}`);
     void this.#run(action);

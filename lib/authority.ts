@@ -1,17 +1,21 @@
-import { randomBytes, webcrypto } from "node:crypto";
+import { createPublicKey, type KeyObject, randomBytes, webcrypto } from "node:crypto";
 import type { Extension, JsonGeneralName, Name } from "@peculiar/x509";
 import { ANY_NODE_NAME, NODE_UNIT, USER_UNIT } from "./certificates.ts";
 import { type KeyPair, nodeIdFor, publicKeyInfo } from "./identity.ts";
 
 const ED25519 = { name: "Ed25519" };
+const P256 = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 /** Valid from the epoch, so that a clock that is behind refuses nothing. */
 const NOT_BEFORE_MS = 0;
 /** RFC 5280's date for "does not expire". */
 const NEVER_MS = Date.UTC(9999, 11, 31, 23, 59, 59);
 
+/** Ed25519, or ECDSA P-256 for Kubernetes, not all of whose clients know Ed25519. */
+export type SigningKeys = Pick<KeyPair, "privateKey">;
+
 /** A CA: its key and its certificate in DER. */
-export interface Authority {
-  readonly keys: KeyPair;
+export interface Authority<Keys extends SigningKeys = KeyPair> {
+  readonly keys: Keys;
   readonly certificate: Uint8Array;
 }
 
@@ -50,9 +54,19 @@ async function library(): Promise<Library> {
   return import("@peculiar/x509");
 }
 
-async function signingKey(keys: KeyPair): Promise<CryptoKey> {
+function algorithmOf({ privateKey }: SigningKeys): Algorithm {
+  return privateKey.asymmetricKeyType === "ec" ? P256 : ED25519;
+}
+
+/** Bytes are a raw Ed25519 key. */
+function infoOf(publicKey: Uint8Array | KeyObject): Uint8Array<ArrayBuffer> {
+  const isRaw = publicKey instanceof Uint8Array;
+  return new Uint8Array(isRaw ? publicKeyInfo(publicKey) : publicKey.export({ format: "der", type: "spki" }));
+}
+
+async function signingKey(keys: SigningKeys): Promise<CryptoKey> {
   const der = keys.privateKey.export({ format: "der", type: "pkcs8" });
-  return (await webcrypto.subtle.importKey("pkcs8", der, ED25519, false, ["sign"])) as CryptoKey;
+  return (await webcrypto.subtle.importKey("pkcs8", der, algorithmOf(keys), false, ["sign"])) as CryptoKey;
 }
 
 /** Values are typed, because the library reads quotes, "\" and "#" in a plain string as escapes. */
@@ -76,12 +90,18 @@ function leafExtensions(x509: Library, { dnsNames = [], addresses = [] }: Profil
 }
 
 async function sign(
-  signer: { keys: KeyPair; name: Name },
-  publicKey: Uint8Array,
+  signer: { keys: SigningKeys; name: Name },
+  publicKey: Uint8Array | KeyObject,
   profile: Profile,
   extensions: Extension[],
 ): Promise<Buffer> {
   const x509 = await library();
+  const crypto = webcrypto as Crypto;
+  // Strict verifiers, such as Python's, refuse a chain without these.
+  const identifiers = await Promise.all([
+    x509.SubjectKeyIdentifierExtension.create(infoOf(publicKey), false, crypto),
+    x509.AuthorityKeyIdentifierExtension.create(infoOf(createPublicKey(signer.keys.privateKey)), false, crypto),
+  ]);
   const parameters = {
     // The fixed first digit keeps the number positive and its length the same wherever it is printed.
     serialNumber: `4${randomBytes(16).toString("hex").slice(1)}`,
@@ -89,30 +109,35 @@ async function sign(
     issuer: signer.name,
     notBefore: new Date(NOT_BEFORE_MS),
     notAfter: profile.expires ?? new Date(NEVER_MS),
-    signingAlgorithm: ED25519,
-    publicKey: new Uint8Array(publicKeyInfo(publicKey)),
+    signingAlgorithm: algorithmOf(signer.keys),
+    publicKey: infoOf(publicKey),
     signingKey: await signingKey(signer.keys),
-    extensions,
+    extensions: [...extensions, ...identifiers],
   };
-  return Buffer.from((await x509.X509CertificateGenerator.create(parameters, webcrypto as Crypto)).rawData);
+  return Buffer.from((await x509.X509CertificateGenerator.create(parameters, crypto)).rawData);
 }
 
-async function nameOf(authority: Authority): Promise<Name> {
+async function nameOf(authority: Authority<SigningKeys>): Promise<Name> {
   return new (await library()).X509Certificate(new Uint8Array(authority.certificate)).subjectName;
 }
 
 /** The name ends with part of the key, so that no two CAs share one. */
-export async function createAuthority(purpose: string, keys: KeyPair): Promise<Authority> {
+export async function createAuthority<Keys extends SigningKeys>(purpose: string, keys: Keys): Promise<Authority<Keys>> {
   const x509 = await library();
-  const profile = { commonName: `${purpose} ${Buffer.from(keys.publicKey.subarray(0, 8)).toString("hex")}` };
-  const certificate = await sign({ keys, name: subjectOf(x509, profile) }, keys.publicKey, profile, [
+  const publicKey = createPublicKey(keys.privateKey);
+  const profile = { commonName: `${purpose} ${Buffer.from(infoOf(publicKey).subarray(-32, -24)).toString("hex")}` };
+  const certificate = await sign({ keys, name: subjectOf(x509, profile) }, publicKey, profile, [
     new x509.BasicConstraintsExtension(true, 0, true),
     new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
   ]);
   return { keys, certificate };
 }
 
-export async function issue(authority: Authority, publicKey: Uint8Array, profile: Profile): Promise<Buffer> {
+export async function issue(
+  authority: Authority<SigningKeys>,
+  publicKey: Uint8Array | KeyObject,
+  profile: Profile,
+): Promise<Buffer> {
   const signer = { keys: authority.keys, name: await nameOf(authority) };
   return sign(signer, publicKey, profile, leafExtensions(await library(), profile));
 }

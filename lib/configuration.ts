@@ -2,12 +2,15 @@ import {
   ClusterConfiguration,
   KubernetesConfig,
   type LabelRule,
+  PodNetwork,
   StorageSecurityPolicy,
   TpmMode,
   UpdateConfig,
 } from "../proto/generated/index.ts";
 import { messageOf } from "./errors.ts";
 import { isSoundPublicKey } from "./identity.ts";
+import { DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, rangeFaults } from "./kubernetes/ranges.ts";
+import { mirrorFaults } from "./kubernetes/registry-mirrors.ts";
 import { compilePattern } from "./pattern.ts";
 import { excerpt, printable } from "./text.ts";
 
@@ -68,6 +71,24 @@ function pluginSettingFaults(settings: Readonly<Record<string, string>>): string
   });
 }
 
+function kubernetesFaults(config: KubernetesConfig): string[] {
+  return [
+    ...labelRuleFaults("node_labels_to_synchronize", config.nodeLabelsToSynchronize),
+    ...rangeFaults(config),
+    ...enumFaults("pod_network", config.podNetwork, PodNetwork),
+    ...mirrorFaults(config.registryMirrors),
+  ];
+}
+
+/** A copy of Kubernetes' settings, in which those that were left out have their defaults. */
+export function kubernetesConfigOf(configuration: ClusterConfiguration | null | undefined): KubernetesConfig {
+  const whole = KubernetesConfig.create(configuration?.kubernetesConfig ?? {});
+  whole.podRange ||= DEFAULT_POD_RANGE;
+  whole.serviceRange ||= DEFAULT_SERVICE_RANGE;
+  whole.podNetwork ||= PodNetwork.POD_NETWORK_WIREGUARD;
+  return whole;
+}
+
 /** Everything that is wrong with a configuration, each as "path: cause". */
 export function configurationFaults(configuration: ClusterConfiguration): string[] {
   return [
@@ -75,10 +96,7 @@ export function configurationFaults(configuration: ClusterConfiguration): string
     ...enumFaults("tpm_mode", configuration.tpmMode, TpmMode),
     ...enumFaults("storage_security_policy", configuration.storageSecurityPolicy, StorageSecurityPolicy),
     ...(configuration.updateConfig ? updateFaults(configuration.updateConfig) : []),
-    ...labelRuleFaults(
-      "kubernetes_config.node_labels_to_synchronize",
-      configuration.kubernetesConfig?.nodeLabelsToSynchronize ?? [],
-    ),
+    ...kubernetesFaults(kubernetesConfigOf(configuration)).map((fault) => `kubernetes_config.${fault}`),
   ];
 }
 
@@ -87,7 +105,7 @@ export function withDefaults(configuration: ClusterConfiguration | null): Cluste
   const whole = ClusterConfiguration.create(configuration ?? {});
   whole.tpmMode ||= TpmMode.TPM_MODE_BEST_EFFORT;
   whole.storageSecurityPolicy ||= StorageSecurityPolicy.STORAGE_SECURITY_POLICY_PERMISSIVE;
-  whole.kubernetesConfig ??= KubernetesConfig.create();
+  whole.kubernetesConfig = kubernetesConfigOf(whole);
   whole.updateConfig ??= UpdateConfig.create();
   return whole;
 }

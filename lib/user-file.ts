@@ -1,4 +1,5 @@
 import { createReadStream } from "node:fs";
+import { open, stat } from "node:fs/promises";
 import { hasCode, messageOf } from "./errors.ts";
 
 /** What messages call a file that the user named. */
@@ -8,6 +9,7 @@ export function userFileName(path: string): string {
 
 /** A size limit as people write it. */
 export function formatLimit(bytes: number): string {
+  if (bytes % 2 ** 30 === 0) return `${bytes / 2 ** 30} GiB`;
   if (bytes % 2 ** 20 === 0) return `${bytes / 2 ** 20} MiB`;
   return bytes % 1024 === 0 ? `${bytes / 1024} KiB` : `${bytes} bytes`;
 }
@@ -34,6 +36,18 @@ export async function readUserFile(path: string, limit: number): Promise<Buffer>
     throw new Error(`${userFileName(path)}: ${describeFailure(error)}`, { cause: error });
   }
   return Buffer.concat(chunks);
+}
+
+/** For a file that is too large to read whole: throws unless it is a plain, readable one within the limit. */
+export async function checkUserFile(path: string, limit: number): Promise<void> {
+  try {
+    const status = await stat(path);
+    if (!status.isFile()) throw new Error("it is not a plain file");
+    if (status.size > limit) throw new Error(`it is over the limit of ${formatLimit(limit)}`);
+    await (await open(path)).close();
+  } catch (error) {
+    throw new Error(`${path}: ${describeFailure(error)}`, { cause: error });
+  }
 }
 
 type Encoding = "utf-8" | "utf-16le" | "utf-16be" | "utf-32le" | "utf-32be";

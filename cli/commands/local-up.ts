@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { buildImage, buildRoot, rebundleInit } from "../../image/build.ts";
 import { messageOf } from "../../lib/errors.ts";
+import { CONTROLLER_ROLE } from "../../lib/kubernetes/names.ts";
 import { requireHost } from "../../setup/check.mjs";
 import { findContext, removeLocalContexts, selectContext } from "../contexts.ts";
 import { MAX_MACHINES } from "../local/address-plan.ts";
@@ -96,13 +97,14 @@ async function resume(cluster: LocalCluster, timeoutMs: number, patience: Patien
   return session;
 }
 
-function nextCommands(name: string, node: string): string {
+function nextCommands(name: string, node: string, kubernetes: boolean): string {
   // Under npm, the command is on the PATH only through npx.
   const cairnctl = process.env.npm_command ? "npx cairnctl" : "cairnctl";
   const rows = [
     ["cluster info", "the leader, the members and the configuration"],
     [`node services ${node}`, "what the node runs"],
     [`node logs ${node} -f`, "its logs, as they come"],
+    ...(kubernetes ? [["kubeconfig", "then use kubectl"]] : []),
     ["local add", "one more node"],
     ["local down", "remove it all"],
   ].map(([command, purpose = ""]) => [`  ${cairnctl} ${command}`, purpose]);
@@ -130,5 +132,6 @@ export async function up(flags: UpFlags, command: Command): Promise<void> {
   await selectContext(name);
   const nodes = await listNodes(session.client).finally(() => session.client.close());
   show(flags.output, nodes.map(nodeJson), () => nodeTable(nodes));
-  progress(nextCommands(name, nodes.map(({ hostname }) => hostname).sort()[0] ?? "NODE"));
+  const kubernetes = nodes.some(({ roles }) => Object.hasOwn(roles, CONTROLLER_ROLE));
+  progress(nextCommands(name, nodes.map(({ hostname }) => hostname).sort()[0] ?? "NODE", kubernetes));
 }

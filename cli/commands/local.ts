@@ -48,5 +48,9 @@ export function addLocalCommands(program: Command): void {
     .addOption(patienceOption())
     .action(async (flags, command) => (await import("./local-add.ts")).add(flags, command));
 
+  subcommand(local, "load <archive>", "import a container image on every worker", "cairnctl local load app.tar")
+    .option("--name <name>", "the local cluster (default: the selected context's, or the only one)")
+    .action(async (archive, flags, command) => (await import("./local-load.ts")).load(archive, flags, command));
+
   addLocalMachineCommands(local);
 }

@@ -8,6 +8,13 @@ import { confirm, progress } from "../terminal.ts";
 import { NotYet, type Patience, waitOption, waitUntil } from "../waiting.ts";
 import { reset } from "./node-reset.ts";
 
+const NO_DRAIN = ["--no-drain", "stop its pods where they are, instead of first moving them to other nodes"] as const;
+
+interface PowerFlags {
+  drain: boolean;
+  wait?: number;
+}
+
 interface DeleteFlags {
   bypassHasRoles?: boolean;
   bypassNotDecommissioned?: boolean;
@@ -30,16 +37,17 @@ async function waitForNewBoot(target: Target, oldBoot: string, patience: Patienc
   });
 }
 
-async function reboot(target: Target, { wait }: { wait?: number }): Promise<void> {
+async function reboot(target: Target, { wait, drain }: PowerFlags): Promise<void> {
   const { id, caller, timeoutMs } = target;
-  const { bootId } = await caller.unary(NodeServiceRpc.reboot, { nodeId: id }, { timeoutMs });
+  const { bootId } = await caller.unary(NodeServiceRpc.reboot, { nodeId: id, skipDrain: !drain }, { timeoutMs });
   if (!wait) return console.log(`${nameOf(target)} is rebooting.`);
   await waitForNewBoot(target, bootId, { ms: wait, onProgress: progress });
   console.log(`${nameOf(target)} has rebooted.`);
 }
 
-async function powerOff(target: Target): Promise<void> {
-  await target.caller.unary(NodeServiceRpc.powerOff, { nodeId: target.id }, { timeoutMs: target.timeoutMs });
+async function powerOff(target: Target, { drain }: PowerFlags): Promise<void> {
+  const { id, caller, timeoutMs } = target;
+  await caller.unary(NodeServiceRpc.powerOff, { nodeId: id, skipDrain: !drain }, { timeoutMs });
   console.log(`${nameOf(target)} is powering off.`);
 }
 
@@ -59,11 +67,13 @@ async function remove({ client }: Session, name: string, { yes, ...bypasses }: D
 
 export function addNodeLifecycleCommands(node: Command): void {
   subcommand(node, "reboot <node>", "stop a node's work in order, and restart it", "cairnctl node reboot m2 --wait")
+    .option(...NO_DRAIN)
     .addOption(waitOption("it is back"))
     .addOption(directOption())
     .action(onNode(reboot));
 
   subcommand(node, "poweroff <node>", "stop a node's work in order, and turn it off", "cairnctl node poweroff m2")
+    .option(...NO_DRAIN)
     .addOption(directOption())
     .action(onNode(powerOff));
 

@@ -1,3 +1,4 @@
+import { API_SERVER_PORT } from "../../lib/kubernetes/names.ts";
 import { excerpt } from "../../lib/text.ts";
 import type { MachineRecord, Nic } from "./record.ts";
 
@@ -12,9 +13,8 @@ export const MAX_MACHINES = 32;
 export const MAX_NICS = 4;
 
 export const API_PORT = 7835;
-const KUBERNETES_PORT = 6443;
 /** The ports of each machine that can be reached from the host's loopback. */
-export const FORWARDED_PORTS: readonly number[] = [API_PORT, KUBERNETES_PORT];
+export const FORWARDED_PORTS: readonly number[] = [API_PORT, API_SERVER_PORT];
 
 /** The MAC of a machine's NIC. Machines count from 1, NICs from 0. */
 export function macOf(machine: number, nic: number): string {

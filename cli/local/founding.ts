@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import { parseEndpoint } from "../../lib/endpoint.ts";
 import { readIfPresent, writeAtomically } from "../../lib/files.ts";
+import { CONTROLLER_ROLE, WORKER_ROLE } from "../../lib/kubernetes/names.ts";
 import type { Init } from "../../lib/protobuf.ts";
-import { type ClusterConfiguration, ManagementRpc } from "../../proto/generated/index.ts";
+import { type ClusterConfiguration, ManagementRpc, PodNetwork } from "../../proto/generated/index.ts";
 import { claimCluster } from "../claim.ts";
 import type { Context } from "../context-file.ts";
 import { saveContext } from "../contexts.ts";
@@ -26,8 +27,16 @@ export interface Founding extends Shape {
 }
 
 /** The roles of each machine, in order. The first machine founds the cluster. */
-export function plannedRoles({ controlPlanes, workers }: Shape): string[][] {
-  return Array.from({ length: controlPlanes + workers }, (_, index) => (index < controlPlanes ? ["consensus"] : []));
+export function plannedRoles({ controlPlanes, workers, kubernetes }: Shape): string[][] {
+  const worker = kubernetes ? [WORKER_ROLE] : [];
+  const controlPlane = ["consensus", ...(kubernetes ? [CONTROLLER_ROLE] : []), ...(workers === 0 ? worker : [])];
+  return Array.from({ length: controlPlanes + workers }, (_, index) => (index < controlPlanes ? controlPlane : worker));
+}
+
+/** Sandboxes share the host's kernel, which may lack WireGuard. They are all on one bridge, so routes will do. */
+function configurationFor({ driver }: LocalCluster, given: Founding["configuration"]): Founding["configuration"] {
+  if (driver !== "sandbox") return given;
+  return { ...given, kubernetesConfig: { podNetwork: PodNetwork.POD_NETWORK_DIRECT, ...given?.kubernetesConfig } };
 }
 
 const shapePath = (cluster: LocalCluster): string => join(cluster.directory, "shape.json");
@@ -77,7 +86,8 @@ export async function foundCluster(
   patience: Patience & { timeoutMs: number },
 ): Promise<{ session: Session; nodes: LocalNode[] }> {
   const { signal, onProgress } = patience;
-  const { controlPlanes, workers, kubernetes, configuration } = founding;
+  const { controlPlanes, workers, kubernetes } = founding;
+  const configuration = configurationFor(cluster, founding.configuration);
   const { keys, claimSecret } = await ensureOwner(ownerPath(cluster.directory));
   onProgress?.("Booting the first machine");
   const bootstrap = { ownerPublicKey: keys.publicKey, claimSecret, configuration };

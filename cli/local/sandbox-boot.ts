@@ -37,6 +37,8 @@ mount -t devpts -o X-mount.mkdir,newinstance,ptmxmode=666,mode=620 devpts root/d
 mount -t tmpfs -o X-mount.mkdir,mode=1777,nosuid,nodev tmpfs root/dev/shm
 ln -s pts/ptmx /proc/self/fd root/dev
 ln -s fd/0 root/dev/stdin; ln -s fd/1 root/dev/stdout; ln -s fd/2 root/dev/stderr
+# The kubelet insists on a kernel log, and must not have the host's.
+ln -s null root/dev/kmsg
 echo localhost >/proc/sys/kernel/hostname
 
 cd root

@@ -23,7 +23,7 @@ export interface NodeServiceParts {
   status(): Init<MachineStatus> & Pick<MachineStatus, "roles">;
   /** The parameters in force. */
   parameters(): NodeParameters | undefined;
-  power(action: PowerAction, reason: string): void;
+  power(action: PowerAction, reason: string, skipDrain: boolean): void;
   /** Has the next boot blank the node and start from these parameters. */
   wipe(parameters: Uint8Array): Promise<void>;
 }
@@ -40,9 +40,9 @@ export function carryOver(given: NodeParameters, present: NodeParameters | undef
 
 export function nodeService(parts: NodeServiceParts): Handlers<typeof NodeServiceRpc> {
   const { supervisor, logs, bootId } = parts;
-  const goDown = (action: PowerAction, why: string, { caller }: Call): PowerResponse => {
+  const goDown = (action: PowerAction, why: string, { caller }: Call, skipDrain = false): PowerResponse => {
     const by = caller.kind === "stranger" ? "" : ` by ${caller.name}`;
-    setTimeout(() => parts.power(action, why + by), ANSWER_MS);
+    setTimeout(() => parts.power(action, why + by, skipDrain), ANSWER_MS);
     return { bootId };
   };
   return {
@@ -52,8 +52,8 @@ export function nodeService(parts: NodeServiceParts): Handlers<typeof NodeServic
       const running = supervisor.tree().map(({ name }) => name);
       return streamLogs(logs, running, request, signal);
     },
-    reboot: (_, call) => goDown("reboot", "asked", call),
-    powerOff: (_, call) => goDown("poweroff", "asked", call),
+    reboot: ({ skipDrain }, call) => goDown("reboot", "asked", call, skipDrain),
+    powerOff: ({ skipDrain }, call) => goDown("poweroff", "asked", call, skipDrain),
     async reset({ parameters: given, force }, call) {
       if (!given)
         throw new RpcError(Code.INVALID_ARGUMENT, "parameters: missing; a blank node needs some to start from");

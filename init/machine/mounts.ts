@@ -1,5 +1,6 @@
 import { mkdirSync, readFileSync } from "node:fs";
 import { messageOf } from "../../lib/errors.ts";
+import { parseMountPoints } from "../../lib/mount-table.ts";
 import type { Kernel, Mount } from "./kernel.ts";
 
 const memory = (target: string, options: string): Mount => ({
@@ -26,12 +27,6 @@ export const COMMON_MOUNTS: readonly Mount[] = [
   memory("/dev/shm", "mode=1777"),
   kernelFileSystem("devpts", "/dev/pts", "mode=0620,ptmxmode=0666"),
 ];
-
-/** The mount points in the text of /proc/self/mounts, oldest first. */
-export function parseMountPoints(table: string): string[] {
-  const unescapeOctal = (_: string, octal: string): string => String.fromCharCode(Number.parseInt(octal, 8));
-  return table.split("\n").flatMap((line) => line.split(" ")[1]?.replace(/\\([0-7]{3})/g, unescapeOctal) ?? []);
-}
 
 const mountPoints = (): string[] => parseMountPoints(readFileSync("/proc/self/mounts", "utf8"));
 

@@ -33,6 +33,8 @@ export interface LocalNode {
   readonly curator: CuratorConnection;
   /** Set once the machine is on its way down. */
   readonly powerAction: Watchable<PowerAction | undefined>;
+  /** Whether the operator asked for it to go down without moving its workloads away. */
+  skipsDrain(): boolean;
   /** Serves RPCs on the node's API port until `scope` stops. */
   serve<R extends Rpc>(scope: Scope, rpc: R, handlers: Handlers<R>): void;
 }

@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { writeFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { Readable } from "node:stream";
 import { settlesWithin } from "./clock.ts";
@@ -22,6 +23,8 @@ export interface ProcessSpec {
   /** Turns a line of output into a log line, or into nothing. By default each line is logged at "info". */
   readonly parse?: (line: string, stream: "stdout" | "stderr") => LogLine | undefined;
   readonly onStart?: (pid: number) => void;
+  /** From -1000 to 1000: the lower, the later the kernel kills it, and its children, when memory runs out. */
+  readonly oomScore?: number;
   /** The time between SIGTERM and SIGKILL, 7 s by default. Keep it below the runnable's stop deadline. */
   readonly graceMs?: number;
 }
@@ -79,6 +82,8 @@ function start(scope: Scope, spec: ProcessSpec): Started {
     stderr.destroy();
     return exit;
   });
+  // A sandbox may not lower a score, and the process may have ended already.
+  if (spec.oomScore !== undefined) writeFile(`/proc/${pid}/oom_score_adj`, `${spec.oomScore}`).catch(() => {});
   spec.onStart?.(pid);
   return { stdout, stderr, exited };
 }

@@ -79,6 +79,7 @@ export async function runMember(scope: Scope, node: LocalNode, paths: MemberPath
     const exited = runProcess(etcd, {
       command: "etcd",
       args: etcdFlags(configuration()),
+      oomScore: -1000,
       parse(text) {
         const line = parseEtcdLine(text);
         if (hintsAtChange(line)) hintedAt.set(performance.now());

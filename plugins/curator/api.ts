@@ -37,7 +37,9 @@ export interface Term {
 export interface ClusterState {
   readonly cluster: ClusterRecord;
   readonly authority: Authority;
+  /** As anyone may see it: without passwords. */
   readonly configuration: Watchable<ClusterConfiguration>;
+  readonly secretConfiguration: Watchable<ClusterConfiguration>;
   readonly directory: Watchable<Directory>;
   /** By ID, including deleted nodes whose roles are still being wound down. */
   readonly records: ReadonlyMap<string, StoredNodeRecord>;

@@ -1,5 +1,6 @@
 import protobuf from "protobufjs";
 import { configurationFaults } from "../../lib/configuration.ts";
+import { withoutPasswords, withPasswordsOf } from "../../lib/kubernetes/registry-mirrors.ts";
 import { nearest, snakeCase } from "../../lib/parameters/faults.ts";
 import { entryOf } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
@@ -9,6 +10,7 @@ import { ClusterConfiguration, type ConfigureClusterRequest } from "../../proto/
 /** The fields that ConfigureCluster may change. Their values are checked in lib/configuration.ts. */
 const MUTABLE_PATHS: readonly string[] = [
   "kubernetes_config.node_labels_to_synchronize",
+  "kubernetes_config.registry_mirrors",
   "update_config.trusted_keys",
   "update_config.trial_timeout_seconds",
 ];
@@ -116,8 +118,12 @@ function copyField(from: ClusterConfiguration, to: object, place: Place): void {
  */
 export function mergeConfiguration(
   stored: ClusterConfiguration,
-  { baseConfig, newConfig, updateMask }: ConfigureClusterRequest,
+  request: ConfigureClusterRequest,
 ): { configuration: ClusterConfiguration; changedPaths: string[] } {
+  const { updateMask } = request;
+  // Callers never see passwords, so neither what they read nor what they send back has the stored ones.
+  const baseConfig = request.baseConfig && withPasswordsOf(stored, withoutPasswords(request.baseConfig));
+  const newConfig = request.newConfig && withPasswordsOf(stored, request.newConfig);
   if (!newConfig) throw new RpcError(Code.INVALID_ARGUMENT, "new_config is required");
   if (!updateMask) throw new RpcError(Code.INVALID_ARGUMENT, "update_mask is required: name the fields to change");
   const places = maskedPlaces(updateMask.paths);

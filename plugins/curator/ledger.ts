@@ -3,6 +3,7 @@ import { Mutex, Value } from "../../init/plugin.ts";
 import type { Authority } from "../../lib/authority.ts";
 import { withDefaults } from "../../lib/configuration.ts";
 import { keyPairFromSeed } from "../../lib/identity.ts";
+import { withoutPasswords } from "../../lib/kubernetes/registry-mirrors.ts";
 import { fromMillis } from "../../lib/protobuf.ts";
 import { excerpt } from "../../lib/text.ts";
 import {
@@ -28,6 +29,7 @@ const requestKey = ({ actor, requestId }: Author): string => `${requestId} ${act
 export class Ledger implements ClusterState {
   readonly authority: Authority;
   readonly configuration: Value<ClusterConfiguration>;
+  readonly secretConfiguration: Value<ClusterConfiguration>;
   readonly directory: Value<Directory>;
   readonly records = new Map<string, StoredNodeRecord>();
   readonly feed = new Feed();
@@ -59,7 +61,8 @@ export class Ledger implements ClusterState {
       this.#remember(Event.decode(value));
     }
     this.authority = { keys: keyPairFromSeed(cluster.caKey), certificate: cluster.caCertificate };
-    this.configuration = new Value(withDefaults(cluster.configuration), isDeepStrictEqual);
+    this.secretConfiguration = new Value(withDefaults(cluster.configuration), isDeepStrictEqual);
+    this.configuration = new Value(withoutPasswords(this.secretConfiguration.get()), isDeepStrictEqual);
     this.directory = new Value(directoryOf(this.records.values()), isDeepStrictEqual);
   }
 
@@ -108,7 +111,8 @@ export class Ledger implements ClusterState {
     if (event) this.#remember(event);
     if (cluster) {
       this.#cluster = cluster;
-      this.configuration.set(withDefaults(cluster.configuration));
+      this.secretConfiguration.set(withDefaults(cluster.configuration));
+      this.configuration.set(withoutPasswords(this.secretConfiguration.get()));
     }
     if (node) this.#replace(node.node.id, decodeRecord(KEYS.nodes + node.node.id, NodeRecord.encode(node)));
     if (deleteNode !== undefined) this.#replace(deleteNode, undefined);

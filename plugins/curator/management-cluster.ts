@@ -3,6 +3,7 @@ import type { ControlPlaneHost, Handlers } from "../../init/plugin.ts";
 import { issue, userProfile } from "../../lib/authority.ts";
 import { claimProof } from "../../lib/certificates.ts";
 import { KEY_BYTES } from "../../lib/identity.ts";
+import { withoutPasswords } from "../../lib/kubernetes/registry-mirrors.ts";
 import { fromMillis, sameBytes, toMillis } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
 import { ClusterRecord, ManagementRpc } from "../../proto/generated/index.ts";
@@ -55,12 +56,12 @@ export function clusterChangeHandlers(
     async configureCluster(request, call) {
       let resultingConfig = state.configuration.get();
       await state.change(authorOf(call), () => {
-        const { configuration, changedPaths } = mergeConfiguration(state.configuration.get(), request);
+        const { configuration, changedPaths } = mergeConfiguration(state.secretConfiguration.get(), request);
         const settings = Object.entries(configuration.pluginSettings).filter(([key]) =>
           changedPaths.includes(SETTING_PATH + key),
         );
         refuseFaults(settings.flatMap(([key, value]) => host.settingFault(key, value) ?? []));
-        resultingConfig = configuration;
+        resultingConfig = withoutPasswords(configuration);
         if (changedPaths.length === 0) return undefined;
         const cluster = ClusterRecord.create(state.cluster);
         cluster.configuration = configuration;

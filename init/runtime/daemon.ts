@@ -1,0 +1,43 @@
+import { basename } from "node:path";
+import { sleep, withDeadline } from "./clock.ts";
+import { type ProcessSpec, runProcess } from "./processes.ts";
+import type { Scope } from "./scope.ts";
+
+const PROBE_DEADLINE_MS = 15_000;
+const WHILE_READY_MS = 10_000;
+/** A start on a slow machine takes this long without anything being wrong. */
+const PATIENCE_MS = 60_000;
+
+export interface Daemon extends ProcessSpec {
+  /** Resolves if the program does its work, and throws the reason if not. */
+  probe(signal: AbortSignal): Promise<unknown>;
+  /** Told the outcome of each probe, and false when the program is gone. */
+  readonly onReadiness?: (ready: boolean) => void;
+}
+
+async function keepProbing(scope: Scope, { command, probe, onReadiness }: Daemon): Promise<never> {
+  for (let readyAt: number | undefined, startedAt = performance.now(); ; ) {
+    const fault = await withDeadline(scope.signal, PROBE_DEADLINE_MS, "an answer", probe).then(
+      () => undefined,
+      (error: unknown) => (error instanceof Error ? error.message : String(error)),
+    );
+    scope.signal.throwIfAborted();
+    onReadiness?.(fault === undefined);
+    if (fault === undefined) {
+      readyAt = performance.now();
+      scope.healthy();
+      await sleep(scope.signal, WHILE_READY_MS);
+      continue;
+    }
+    const waited = performance.now() - (readyAt ?? startedAt);
+    if (readyAt !== undefined || waited > PATIENCE_MS) scope.problem(`${basename(command)} is not ready: ${fault}`);
+    // A quick start is noticed quickly, and a slow one is not made slower.
+    await sleep(scope.signal, Math.min(2000, 50 + waited / 20));
+  }
+}
+
+/** Runs a program that is healthy while its probe passes. A failing probe is reported; only an exit restarts it. */
+export function runDaemon(scope: Scope, daemon: Daemon): Promise<never> {
+  scope.defer(() => daemon.onReadiness?.(false));
+  return Promise.race([runProcess(scope, daemon), keepProbing(scope, daemon)]);
+}

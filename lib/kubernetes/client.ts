@@ -1,0 +1,182 @@
+import type { IncomingMessage } from "node:http";
+import { Agent, request } from "node:https";
+import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
+import type { Endpoint } from "../endpoint.ts";
+import { excerpt } from "../text.ts";
+import type { Identity } from "./credentials.ts";
+import { API_SERVER_NAME, FIELD_MANAGER } from "./names.ts";
+
+const SILENCE_MS = 15_000;
+const WATCH_SECONDS = 300;
+const PAGE = 500;
+const METADATA_ONLY = (kind: string): string => `application/json;as=${kind};g=meta.k8s.io;v=v1`;
+
+export interface Metadata {
+  readonly name: string;
+  readonly namespace?: string;
+  readonly uid?: string;
+  readonly resourceVersion?: string;
+  readonly deletionTimestamp?: string;
+  readonly labels?: Readonly<Record<string, string>>;
+  readonly annotations?: Readonly<Record<string, string>>;
+  readonly ownerReferences?: readonly { readonly kind: string; readonly controller?: boolean }[];
+  readonly managedFields?: readonly {
+    readonly manager: string;
+    readonly operation: string;
+    readonly fieldsV1?: { readonly "f:metadata"?: { readonly "f:labels"?: object } };
+  }[];
+}
+
+/** An API server's refusal. */
+export class StatusError extends Error {
+  readonly status: number;
+
+  constructor(status: number, body: string) {
+    const said = /^\{.*"kind": ?"Status"/s.test(body) ? JSON.parse(body).message : body.match(/^\[-\].*/gm)?.join("; ");
+    super(excerpt(said ?? `status ${status}: ${body.trim()}`, 400));
+    this.status = status;
+  }
+}
+
+export const hasStatus = (error: unknown, ...statuses: number[]): boolean =>
+  error instanceof StatusError && statuses.includes(error.status);
+
+/** For `catch`: takes these refusals for an empty answer. */
+export const ignoring =
+  (...statuses: number[]) =>
+  (error: unknown): undefined => {
+    if (!hasStatus(error, ...statuses)) throw error;
+  };
+
+export interface ClientOptions {
+  /** Tried in order, beginning with the one that answered last. */
+  servers(): readonly Endpoint[];
+  /** In PEM. */
+  readonly ca: string;
+  identity(): Promise<Identity> | Identity;
+}
+
+interface Call {
+  readonly method: string;
+  readonly path: string;
+  readonly body?: object;
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly silenceMs?: number;
+}
+
+/** The little of Kubernetes' API that Cairn uses. A call may reach several servers, so it must be safe to repeat. */
+export class KubernetesClient {
+  readonly #options: ClientOptions;
+  readonly #agent = new Agent({ keepAlive: true, maxSockets: 16, timeout: 60_000 });
+  #lastHost: string | undefined;
+
+  constructor(options: ClientOptions) {
+    this.#options = options;
+  }
+
+  close(): void {
+    this.#agent.destroy();
+  }
+
+  /** Throws unless a health endpoint, such as /readyz, says that all is well. */
+  async check(signal: AbortSignal, path: string): Promise<void> {
+    await text(await this.#open(signal, { method: "GET", path }));
+  }
+
+  get<T>(signal: AbortSignal, path: string): Promise<T> {
+    return this.#json(signal, { method: "GET", path });
+  }
+
+  post(signal: AbortSignal, path: string, body: object): Promise<unknown> {
+    return this.#json(signal, { method: "POST", path, body });
+  }
+
+  delete(signal: AbortSignal, path: string, body: object = {}): Promise<unknown> {
+    return this.#json(signal, { method: "DELETE", path, body }).catch(ignoring(404));
+  }
+
+  merge(signal: AbortSignal, path: string, body: object): Promise<unknown> {
+    const headers = { "content-type": "application/merge-patch+json" };
+    return this.#json(signal, { method: "PATCH", path, body, headers });
+  }
+
+  /** Server-side apply: sets these fields, removes those that Cairn set before, and leaves all others. */
+  apply(signal: AbortSignal, object: string, body: object): Promise<unknown> {
+    const path = `${object}?fieldManager=${FIELD_MANAGER}&force=true`;
+    return this.#json(signal, {
+      method: "PATCH",
+      path,
+      body,
+      headers: { "content-type": "application/apply-patch+yaml" },
+    });
+  }
+
+  /** The metadata of every object in a collection, then of each that changes. It ends after some minutes. */
+  async *follow(signal: AbortSignal, collection: string): AsyncGenerator<{ metadata: Metadata; deleted: boolean }> {
+    type Page = { items: { metadata: Metadata }[] | null; metadata: { continue?: string; resourceVersion: string } };
+    let page: Page | undefined;
+    do {
+      const path = `${collection}?limit=${PAGE}&continue=${encodeURIComponent(page?.metadata.continue ?? "")}`;
+      const headers = { accept: METADATA_ONLY("PartialObjectMetadataList") };
+      page = await this.#json<Page>(signal, { method: "GET", path, headers });
+      for (const { metadata } of page.items ?? []) yield { metadata, deleted: false };
+    } while (page.metadata.continue);
+    const events = await this.#open(signal, {
+      method: "GET",
+      path: `${collection}?watch=true&allowWatchBookmarks=true&timeoutSeconds=${WATCH_SECONDS}&resourceVersion=${page.metadata.resourceVersion}`,
+      headers: { accept: METADATA_ONLY("PartialObjectMetadata") },
+      // A bookmark comes every minute.
+      silenceMs: 90_000,
+    });
+    try {
+      for await (const line of createInterface({ input: events })) {
+        const { type, object } = JSON.parse(line);
+        if (type === "ERROR") return;
+        if (type !== "BOOKMARK") yield { metadata: object.metadata, deleted: type === "DELETED" };
+      }
+    } finally {
+      events.destroy();
+    }
+  }
+
+  async #json<T>(signal: AbortSignal, call: Call): Promise<T> {
+    return JSON.parse(await text(await this.#open(signal, call)));
+  }
+
+  async #open(signal: AbortSignal, call: Call): Promise<IncomingMessage> {
+    const isLast = ({ host }: Endpoint): number => Number(host === this.#lastHost);
+    let failure: unknown = new Error("there is no API server");
+    for (const server of this.#options.servers().toSorted((a, b) => isLast(b) - isLast(a))) {
+      try {
+        const response = await this.#send(signal, server, call);
+        const status = response.statusCode ?? 0;
+        if (status >= 300) throw new StatusError(status, await text(response));
+        this.#lastHost = server.host;
+        return response;
+      } catch (error) {
+        signal.throwIfAborted();
+        if (error instanceof StatusError && error.status < 500) throw error;
+        failure = error;
+      }
+    }
+    throw failure;
+  }
+
+  async #send(signal: AbortSignal, server: Endpoint, call: Call): Promise<IncomingMessage> {
+    const { method, path, body, silenceMs: timeout = SILENCE_MS } = call;
+    const { certificate: cert, key } = await this.#options.identity();
+    const tls = { agent: this.#agent, servername: API_SERVER_NAME, ca: this.#options.ca, cert, key };
+    const content = body ? JSON.stringify(body) : "";
+    const headers = {
+      "content-type": "application/json",
+      "content-length": Buffer.byteLength(content),
+      ...call.headers,
+    };
+    return new Promise((resolve, reject) => {
+      const outgoing = request({ ...server, ...tls, method, path, headers, signal, timeout }, resolve);
+      outgoing.on("timeout", () => outgoing.destroy(new Error(`${server.host} did not answer`)));
+      outgoing.on("error", reject).end(content);
+    });
+  }
+}

@@ -1,0 +1,23 @@
+// What Cairn's parts are called, in Cairn and in Kubernetes.
+
+export const CONTROLLER_ROLE = "kubernetes-controller";
+export const WORKER_ROLE = "kubernetes-worker";
+
+export const API_SERVER_PORT = 6443;
+/** A name that every API server's certificate has, whatever address leads to it. */
+export const API_SERVER_NAME = "kubernetes";
+export const CLUSTER_DOMAIN = "cluster.local";
+
+/** Who owns the fields that Cairn sets on Kubernetes objects. */
+export const FIELD_MANAGER = "cairn";
+
+/** The group of every worker's kube-proxy and CoreDNS. */
+export const NETWORK_GROUP = "cairn:node-network";
+
+export const kubeletUser = (nodeId: string): string => `system:node:${nodeId}`;
+export const networkUser = (nodeId: string): string => `${NETWORK_GROUP}:${nodeId}`;
+/** The prefix keeps a person from being taken for one of Kubernetes' own users. */
+export const personUser = (name: string): string => `cairn:user:${name}`;
+export const personGroup = (role: string): string => `cairn:${role}`;
+
+export const MAX_IMAGE_ARCHIVE_BYTES = 16 * 2 ** 30;

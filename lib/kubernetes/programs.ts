@@ -1,0 +1,38 @@
+// What Kubernetes' own programs have in common: their flags, kubeconfig, health checks and log format.
+import http from "node:http";
+import https from "node:https";
+import { text } from "node:stream/consumers";
+import { StatusError } from "./client.ts";
+
+const KLOG = /^([IWEF])\d{4} [\d:.]+ +\d+ ([^\]]+)\] (.*)$/;
+const LEVELS = { I: "info", W: "warn", E: "error", F: "error" } as const;
+
+export function flags(values: Readonly<Record<string, string | number | boolean>>): string[] {
+  return Object.entries(values).map(([name, value]) => `--${name}=${value}`);
+}
+
+/** It names its files rather than holding them, because clients reread a certificate that is in a file. */
+export function programKubeconfig(server: string, caFile: string, identityFile: string): string {
+  return JSON.stringify({
+    apiVersion: "v1",
+    kind: "Config",
+    clusters: [{ name: "cairn", cluster: { server, "certificate-authority": caFile } }],
+    users: [{ name: "cairn", user: { "client-certificate": identityFile, "client-key": identityFile } }],
+    contexts: [{ name: "cairn", context: { cluster: "cairn", user: "cairn" } }],
+    "current-context": "cairn",
+  });
+}
+
+export function parseKlogLine(line: string): { level: "info" | "warn" | "error"; message: string } {
+  const [, letter = "I", , message = line] = KLOG.exec(line) ?? [];
+  return { level: LEVELS[letter as keyof typeof LEVELS], message };
+}
+
+/** Throws unless a program's health endpoint says that all is well. `ca` is in PEM. */
+export async function checkHealth(signal: AbortSignal, url: string, ca?: string): Promise<void> {
+  const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
+    (ca ? https : http).get(url, { signal, ca, agent: false }, resolve).on("error", reject);
+  });
+  const body = await text(response);
+  if (response.statusCode !== 200) throw new StatusError(response.statusCode ?? 0, body);
+}

@@ -1,0 +1,88 @@
+import type { KeyObject } from "node:crypto";
+import { type Authority, issue, type SigningKeys } from "../../lib/authority.ts";
+import type { Principal } from "../../lib/certificates.ts";
+import { kubernetesConfigOf } from "../../lib/configuration.ts";
+import { LIFETIME_MS, parsePublicInfo, USER_LIFETIME_MS } from "../../lib/kubernetes/credentials.ts";
+import {
+  CONTROLLER_ROLE,
+  kubeletUser,
+  NETWORK_GROUP,
+  networkUser,
+  personGroup,
+  personUser,
+  WORKER_ROLE,
+} from "../../lib/kubernetes/names.ts";
+import { addressClash } from "../../lib/kubernetes/ranges.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import type {
+  IssueUserCertificateRequest,
+  IssueUserCertificateResponse,
+  IssueWorkerCertificatesRequest,
+  Node,
+  WorkerCertificates,
+} from "../../proto/generated/index.ts";
+import type { ClusterState } from "../curator/api.ts";
+import { holds, runs } from "./holders.ts";
+import type { Roster } from "./roster.ts";
+
+function keyIn(field: string, info: Uint8Array): KeyObject {
+  const key = parsePublicInfo(info);
+  if (!key) throw new RpcError(Code.INVALID_ARGUMENT, `${field} is not an ECDSA P-256 key as DER SubjectPublicKeyInfo`);
+  return key;
+}
+
+/** Signs others' keys. Every name in a certificate comes from who is calling, and none from the request. */
+export class Certifier {
+  readonly #state: ClusterState;
+  readonly #authority: Authority<SigningKeys>;
+  readonly #roster: Roster;
+
+  constructor(state: ClusterState, authority: Authority<SigningKeys>, roster: Roster) {
+    this.#state = state;
+    this.#authority = authority;
+    this.#roster = roster;
+  }
+
+  async forUser({ publicKey }: IssueUserCertificateRequest, caller: Principal): Promise<IssueUserCertificateResponse> {
+    if (caller.kind !== "user") throw new RpcError(Code.PERMISSION_DENIED, "only users are given this certificate");
+    const key = keyIn("public_key", publicKey);
+    if (![...this.#state.records.values()].some(({ node }) => holds(node, CONTROLLER_ROLE))) {
+      throw new RpcError(Code.FAILED_PRECONDITION, `no node has the role ${CONTROLLER_ROLE}`);
+    }
+    await this.#state.confirm();
+    const expires = new Date(Date.now() + USER_LIFETIME_MS);
+    const profile = { commonName: personUser(caller.name), organization: personGroup(caller.role), expires };
+    return { certificate: await issue(this.#authority, key, profile), caCertificate: this.#authority.certificate };
+  }
+
+  async forWorker(request: IssueWorkerCertificatesRequest, caller: Principal): Promise<WorkerCertificates> {
+    const node = caller.kind === "node" ? this.#state.node(caller.name) : undefined;
+    if (!node || !runs(node, WORKER_ROLE)) {
+      throw new RpcError(Code.PERMISSION_DENIED, `the caller does not run the role ${WORKER_ROLE}`);
+    }
+    const kubeletKey = keyIn("kubelet_public_key", request.kubeletPublicKey);
+    const networkKey = keyIn("network_public_key", request.networkPublicKey);
+    const names = { dnsNames: [node.id], addresses: [this.#servingAddress(node)] };
+    const expires = new Date(Date.now() + LIFETIME_MS);
+    await this.#roster.certify(node.id, expires.getTime());
+    const kubelet = { commonName: kubeletUser(node.id), organization: "system:nodes", ...names, expires };
+    const network = { commonName: networkUser(node.id), organization: NETWORK_GROUP, expires };
+    return {
+      caCertificate: this.#authority.certificate,
+      kubeletCertificate: await issue(this.#authority, kubeletKey, kubelet),
+      networkCertificate: await issue(this.#authority, networkKey, network),
+    };
+  }
+
+  /** A node reports its own address, so it must not get one by which clients know an API server. */
+  #servingAddress({ id, status }: Node): string {
+    const address = status?.externalAddress ?? "";
+    const owner = this.#roster.controllers().find((other) => other.nodeId !== id && other.address === address);
+    const fault =
+      (!address && "it has reported no address") ||
+      (owner && `its address ${address} is also that of ${owner.nodeId}`) ||
+      addressClash(kubernetesConfigOf(this.#state.configuration.get()), address);
+    if (fault) throw new RpcError(Code.FAILED_PRECONDITION, `${id} cannot be certified: ${fault}`);
+    return address;
+  }
+}

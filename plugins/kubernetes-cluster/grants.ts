@@ -1,0 +1,50 @@
+import { Mutex } from "../../init/plugin.ts";
+import { sameMessage } from "../../lib/protobuf.ts";
+import { KubernetesGrant } from "../../proto/generated/index.ts";
+import type { ClusterState } from "../curator/api.ts";
+
+const PREFIX = "kubernetes/";
+const FORMAT_VERSION = 1;
+
+/** What each node has been given, whole in the leader's memory like the rest of the cluster's state. */
+export class Grants {
+  readonly #state: Pick<ClusterState, "transact">;
+  readonly #all = new Map<string, KubernetesGrant>();
+  readonly #writing = new Mutex();
+
+  private constructor(state: Pick<ClusterState, "transact">) {
+    this.#state = state;
+  }
+
+  static async load(state: Pick<ClusterState, "transact">): Promise<Grants> {
+    const grants = new Grants(state);
+    for (const { key, value } of (await state.transact([{ list: PREFIX }])).entries) {
+      const grant = KubernetesGrant.decode(value);
+      if (grant.formatVersion > FORMAT_VERSION) {
+        throw new Error(`${key} has format ${grant.formatVersion}; update this node to read it`);
+      }
+      grants.#all.set(key.slice(PREFIX.length), grant);
+    }
+    return grants;
+  }
+
+  get all(): ReadonlyMap<string, KubernetesGrant> {
+    return this.#all;
+  }
+
+  /** One change at a time. A grant of which nothing is left in force is forgotten. */
+  change(nodeId: string, edit: (grant: KubernetesGrant) => void): Promise<void> {
+    return this.#writing.run(async () => {
+      const before = this.#all.get(nodeId);
+      const grant = KubernetesGrant.create(before ?? { formatVersion: FORMAT_VERSION });
+      edit(grant);
+      if (!grant.prefix && grant.certifiedUntilMs < Date.now()) {
+        if (before) await this.#state.transact([{ remove: PREFIX + nodeId }]);
+        this.#all.delete(nodeId);
+      } else if (!before || !sameMessage(KubernetesGrant, before, grant)) {
+        await this.#state.transact([{ put: PREFIX + nodeId, value: KubernetesGrant.encode(grant) }]);
+        this.#all.set(nodeId, grant);
+      }
+    });
+  }
+}

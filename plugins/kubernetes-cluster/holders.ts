@@ -1,0 +1,21 @@
+import { CONTROLLER_ROLE, WORKER_ROLE } from "../../lib/kubernetes/names.ts";
+import { entryOf } from "../../lib/protobuf.ts";
+import { type Node, RolePhase } from "../../proto/generated/index.ts";
+
+type Roles = Pick<Node, "roles" | "retiringRoles">;
+
+/** From the moment the role is given until the last of it is wound down. */
+export function holds(node: Roles | undefined, role: string): boolean {
+  return node !== undefined && (Object.hasOwn(node.roles, role) || Object.hasOwn(node.retiringRoles, role));
+}
+
+/** Whether the node is meant to be running the role right now. */
+export function runs(node: Roles | undefined, role: string): boolean {
+  const held = node && (entryOf(node.retiringRoles, role) ?? entryOf(node.roles, role));
+  return held !== undefined && held.phase !== RolePhase.ROLE_PHASE_PENDING;
+}
+
+export const holdsKubernetes = (node: Roles | undefined): boolean =>
+  holds(node, CONTROLLER_ROLE) || holds(node, WORKER_ROLE);
+export const runsKubernetes = (node: Roles | undefined): boolean =>
+  runs(node, CONTROLLER_ROLE) || runs(node, WORKER_ROLE);

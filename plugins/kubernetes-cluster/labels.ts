@@ -1,0 +1,28 @@
+import type { Metadata } from "../../lib/kubernetes/client.ts";
+import { FIELD_MANAGER } from "../../lib/kubernetes/names.ts";
+import { labelValueFault } from "../../lib/labels.ts";
+import type { Pattern } from "../../lib/pattern.ts";
+import type { Node } from "../../proto/generated/index.ts";
+
+export const HOSTNAME_LABEL = "cairn.dev/hostname";
+/** The kubelet sets these, and would set them back. */
+const KUBELETS_OWN = /^(beta\.)?kubernetes\.io\/(hostname|os|arch)$/;
+
+/** The labels that Cairn puts on a node's Node object. */
+export function wantedLabels(
+  { labels, roles, hostname }: Pick<Node, "labels" | "roles" | "hostname">,
+  rules: readonly Pattern[],
+): Record<string, string> {
+  return Object.fromEntries([
+    ...Object.entries(labels).filter(([key]) => !KUBELETS_OWN.test(key) && rules.some((rule) => rule.test(key))),
+    ...Object.keys(roles).map((role) => [`node-role.kubernetes.io/${role}`, ""]),
+    ...(labelValueFault(hostname) ? [] : [[HOSTNAME_LABEL, hostname]]),
+  ]);
+}
+
+/** The labels of an object that Cairn put there, and that nobody has changed since. */
+export function appliedLabels({ labels = {}, managedFields = [] }: Metadata): Record<string, string> {
+  const ours = managedFields.find(({ manager, operation }) => manager === FIELD_MANAGER && operation === "Apply");
+  const fields = ours?.fieldsV1?.["f:metadata"]?.["f:labels"] ?? {};
+  return Object.fromEntries(Object.entries(labels).filter(([key]) => `f:${key}` in fields));
+}

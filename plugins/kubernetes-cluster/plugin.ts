@@ -1,0 +1,15 @@
+import { definePlugin } from "../../init/plugin.ts";
+import { CONSENSUS_ROLE, Consensus } from "../consensus/api.ts";
+import { Curator } from "../curator/api.ts";
+import { KubernetesCluster } from "./api.ts";
+
+/** The leader's work for Kubernetes. It is no role: the leader need not be a controller. */
+export default definePlugin({
+  name: "kubernetes-cluster",
+  needs: { consensus: Consensus, curator: Curator },
+  provides: [KubernetesCluster],
+  select: ({ roles, founding }) => (founding || roles.has(CONSENSUS_ROLE) ? true : undefined),
+  async start(scope, { consensus, curator, provide }) {
+    provide(scope, KubernetesCluster, (await import("./standby.ts")).standBy(scope, consensus, curator));
+  },
+});

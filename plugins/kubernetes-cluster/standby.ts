@@ -1,0 +1,67 @@
+import { type Scope, untilAborted, watch } from "../../init/plugin.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import { KubernetesRpc } from "../../proto/generated/index.ts";
+import type { Consensus } from "../consensus/api.ts";
+import type { Curator, Term } from "../curator/api.ts";
+import type { KubernetesCluster, Pki } from "./api.ts";
+import { holdsKubernetes } from "./holders.ts";
+import type { Steward } from "./steward.ts";
+
+/** Calls `then` once, as soon as any node has a Kubernetes role. */
+function onFirstHolder({ signal, state }: Term, then: () => void): void {
+  let found = false;
+  const look = (nodeId: string): void => {
+    if (found || !holdsKubernetes(state.records.get(nodeId)?.node)) return;
+    found = true;
+    then();
+  };
+  state.feed.subscribe(signal, "", look);
+  for (const nodeId of state.records.keys()) look(nodeId);
+}
+
+/** Serves the Kubernetes calls, but loads, reads and makes nothing until one comes or a node has a Kubernetes role. */
+export function standBy(scope: Scope, consensus: Consensus, curator: Curator): KubernetesCluster {
+  const pki = async (): Promise<Pki> => (await import("./pki.ts")).loadPki(consensus.store("pki"));
+  const stewards = new WeakMap<Term, Promise<Steward>>();
+  const stewardOf = (term: Term): Promise<Steward> => {
+    const opening =
+      stewards.get(term) ?? import("./steward.ts").then(async ({ Steward }) => Steward.open(term, await pki()));
+    stewards.set(term, opening);
+    opening.catch(() => stewards.delete(term));
+    return opening;
+  };
+
+  curator.serve(scope, KubernetesRpc, (term) => ({
+    issueUserCertificate: async (request, { caller }) => (await stewardOf(term)).certifier.forUser(request, caller),
+    issueWorkerCertificates: async (request, { caller }) =>
+      (await stewardOf(term)).certifier.forWorker(request, caller),
+    async *joinPodNetwork({ wireguardPublicKey }, { caller, signal }) {
+      const { roster } = await stewardOf(term);
+      if (caller.kind === "node") yield* roster.join(signal, caller.name, wireguardPublicKey);
+    },
+  }));
+
+  scope.run("leader", async (leader) => {
+    leader.healthy();
+    for await (const term of watch(leader.signal, curator.term)) {
+      if (!term) continue;
+      let gone: Promise<void> | undefined;
+      onFirstHolder(term, () => {
+        if (leader.signal.aborted) return;
+        const child = leader.run("duties", async (own) => (await stewardOf(term)).run(own));
+        term.signal.addEventListener("abort", () => void child.stop(), { once: true });
+        gone = child.gone;
+      });
+      await Promise.race([untilAborted(term.signal).catch(() => gone), untilAborted(leader.signal)]);
+    }
+  });
+
+  return {
+    pki,
+    async leadership() {
+      const term = curator.term.get();
+      if (!term) throw new RpcError(Code.UNAVAILABLE, "this node does not lead");
+      return stewardOf(term);
+    },
+  };
+}

@@ -1,0 +1,69 @@
+import type { Scope } from "../../init/plugin.ts";
+import { toPem } from "../../lib/certificates.ts";
+import { kubernetesConfigOf } from "../../lib/configuration.ts";
+import { KubernetesClient } from "../../lib/kubernetes/client.ts";
+import { renewingIdentity } from "../../lib/kubernetes/credentials.ts";
+import { API_SERVER_PORT } from "../../lib/kubernetes/names.ts";
+import { addressClash, prefixCount } from "../../lib/kubernetes/ranges.ts";
+import { Health, type Node, NodeState, type PodNetworkMember } from "../../proto/generated/index.ts";
+import type { Term } from "../curator/api.ts";
+import type { Leadership, Pki } from "./api.ts";
+import { Certifier } from "./certifier.ts";
+import { Grants } from "./grants.ts";
+import { holdsKubernetes } from "./holders.ts";
+import { keepNodeObjects } from "./node-objects.ts";
+import { Roster } from "./roster.ts";
+
+/** What one term of leadership has and does for Kubernetes. */
+export class Steward implements Leadership {
+  readonly roster: Roster;
+  readonly certifier: Certifier;
+  readonly api: KubernetesClient;
+  readonly #term: Term;
+
+  static async open(term: Term, pki: Pki): Promise<Steward> {
+    return new Steward(term, pki, await Grants.load(term.state));
+  }
+
+  private constructor(term: Term, { cluster }: Pki, grants: Grants) {
+    this.#term = term;
+    this.roster = new Roster(term, grants);
+    this.certifier = new Certifier(term.state, cluster, this.roster);
+    this.api = new KubernetesClient({
+      servers: () => this.#apiServers().map(({ address: host }) => ({ host, port: API_SERVER_PORT })),
+      ca: toPem(cluster.certificate),
+      identity: renewingIdentity(cluster, { commonName: "cairn:curator", organization: "system:masters" }),
+    });
+    term.signal.addEventListener("abort", () => this.api.close(), { once: true });
+  }
+
+  run(scope: Scope): void {
+    scope.run("prefixes", (own) => this.roster.tidy(own));
+    scope.run("nodes", (own) => keepNodeObjects(own, this.#term.state, this));
+    scope.done();
+  }
+
+  hasApiServer(): boolean {
+    return this.#apiServers().length > 0;
+  }
+
+  living(nodeId: string): Node | undefined {
+    const stored = this.#term.state.node(nodeId);
+    const node = stored?.state === NodeState.NODE_STATE_UP ? this.#term.describe(stored) : undefined;
+    return node?.health === Health.HEARTBEAT_TIMEOUT ? undefined : node;
+  }
+
+  refusal({ id, status }: Node): string | undefined {
+    const { records, configuration } = this.#term.state;
+    const config = kubernetesConfigOf(configuration.get());
+    const others = [...records.values()].filter(({ node }) => node.id !== id && holdsKubernetes(node)).length;
+    if (others >= prefixCount(config.podRange)) {
+      return `the pod range ${config.podRange} is used up: each node with a Kubernetes role takes a /24`;
+    }
+    return addressClash(config, status?.externalAddress ?? "");
+  }
+
+  #apiServers(): PodNetworkMember[] {
+    return this.roster.controllers().filter(({ nodeId, address }) => address && this.living(nodeId));
+  }
+}

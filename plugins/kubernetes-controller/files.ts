@@ -1,0 +1,80 @@
+import { createPublicKey } from "node:crypto";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Profile } from "../../lib/authority.ts";
+import { toPem } from "../../lib/certificates.ts";
+import { writeAtomically } from "../../lib/files.ts";
+import { identityFile, makeIdentity } from "../../lib/kubernetes/credentials.ts";
+import { API_SERVER_NAME, API_SERVER_PORT, CLUSTER_DOMAIN } from "../../lib/kubernetes/names.ts";
+import { programKubeconfig } from "../../lib/kubernetes/programs.ts";
+import { firstAddress } from "../../lib/kubernetes/ranges.ts";
+import type { Pki } from "../kubernetes-cluster/api.ts";
+import { ADMISSION, AUTHENTICATION, encryptionConfiguration } from "./policies.ts";
+
+export const AGGREGATOR = "cairn:aggregator";
+export const KUBELET_CLIENT = "cairn:api-server";
+export const LOOPBACK = "127.0.0.1";
+
+type Identities = Record<"api-server" | "kubelet-client" | "aggregator" | "controller-manager" | "scheduler", Profile>;
+type FileName =
+  | `${keyof Identities}.pem`
+  | `${"controller-manager" | "scheduler" | "gate"}.kubeconfig`
+  | `${"ca" | "aggregation-ca"}.crt`
+  | `${"ca" | "service-accounts"}.key`
+  | "service-accounts.pub"
+  | `${"admission" | "authentication" | "authorization" | "encryption"}.json`;
+
+/** Where one of the controller's files is. All are in memory. */
+export type Paths = (name: FileName) => string;
+
+export const pathsIn =
+  (directory: string): Paths =>
+  (name) =>
+    join(directory, name);
+
+export function removeFiles(directory: string): Promise<void> {
+  return rm(directory, { recursive: true, force: true });
+}
+
+export function identitiesOf(nodeId: string, address: string, serviceRange: string): Identities {
+  const service = [API_SERVER_NAME, "default", "svc", CLUSTER_DOMAIN];
+  const dnsNames = [...service.map((_, index) => service.slice(0, index + 1).join(".")), nodeId, "localhost"];
+  const addresses = [address, firstAddress(serviceRange), LOOPBACK, "::1"];
+  return {
+    "api-server": { commonName: "kube-apiserver", dnsNames, addresses },
+    "kubelet-client": { commonName: KUBELET_CLIENT },
+    aggregator: { commonName: AGGREGATOR },
+    "controller-manager": { commonName: "system:kube-controller-manager", addresses: [LOOPBACK] },
+    scheduler: { commonName: "system:kube-scheduler", addresses: [LOOPBACK] },
+  };
+}
+
+/** The programs notice new certificates by themselves. Resolves to one of them: all expire together. */
+export async function writeIdentities(path: Paths, pki: Pki, identities: Identities): Promise<string> {
+  let certificate = "";
+  for (const name of Object.keys(identities) as (keyof Identities)[]) {
+    const identity = await makeIdentity(name === "aggregator" ? pki.aggregation : pki.cluster, identities[name]);
+    await writeAtomically(path(`${name}.pem`), identityFile(identity));
+    certificate = identity.certificate;
+  }
+  return certificate;
+}
+
+/** The files that never change. */
+export async function writeFixedFiles(path: Paths, pki: Pki): Promise<void> {
+  const kubeconfig = (identity: FileName): string =>
+    programKubeconfig(`https://${LOOPBACK}:${API_SERVER_PORT}`, path("ca.crt"), path(identity));
+  const files: [FileName, string | Buffer][] = [
+    ["ca.crt", toPem(pki.cluster.certificate)],
+    ["ca.key", pki.cluster.keys.privateKey.export({ format: "pem", type: "pkcs8" })],
+    ["aggregation-ca.crt", toPem(pki.aggregation.certificate)],
+    ["service-accounts.key", pki.serviceAccountKey],
+    ["service-accounts.pub", createPublicKey(pki.serviceAccountKey).export({ format: "pem", type: "spki" })],
+    ["encryption.json", JSON.stringify(encryptionConfiguration(pki.encryptionKey))],
+    ["admission.json", JSON.stringify(ADMISSION)],
+    ["authentication.json", JSON.stringify(AUTHENTICATION)],
+    ["controller-manager.kubeconfig", kubeconfig("controller-manager.pem")],
+    ["scheduler.kubeconfig", kubeconfig("scheduler.pem")],
+  ];
+  await Promise.all(files.map(([name, content]) => writeAtomically(path(name), content)));
+}

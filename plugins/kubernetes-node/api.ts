@@ -1,0 +1,23 @@
+import { defineService, type Value, type Watchable } from "../../init/plugin.ts";
+import type { KubernetesBriefing, PodNetworkMember } from "../../proto/generated/index.ts";
+
+/** This node's place in Kubernetes, which both roles build on. While the curator is out of reach it is as last heard. */
+export interface KubernetesNode {
+  readonly podRange: string;
+  readonly serviceRange: string;
+  /** Its own part of the pod range. */
+  readonly prefix: string;
+  /** Its own address in that prefix: its pods' router and name server. */
+  readonly gateway: string;
+  /** The largest packet that a pod may send. Undefined until the node has an address. */
+  readonly mtu: Watchable<number | undefined>;
+  /** Every node that runs a Kubernetes role, this one included. */
+  readonly members: Watchable<readonly PodNetworkMember[]>;
+  readonly briefing: Watchable<KubernetesBriefing>;
+  /** Set by the worker while it may still need an API server to move its pods away. */
+  readonly hasPods: Value<boolean>;
+}
+export const KubernetesNode = defineService<KubernetesNode>("kubernetes-node");
+
+/** How long a node that is going down waits for its pods to move. */
+export const SHUTDOWN_DRAIN_MS = 120_000;

@@ -1,0 +1,21 @@
+import { definePlugin, LocalNode } from "../../init/plugin.ts";
+import { kubernetesConfigOf } from "../../lib/configuration.ts";
+import { CONTROLLER_ROLE, WORKER_ROLE } from "../../lib/kubernetes/names.ts";
+import { KubernetesNode } from "./api.ts";
+
+/** Joins the pod network. Controllers do too, so that they reach webhooks and aggregated APIs that run in pods. */
+export default definePlugin({
+  name: "kubernetes-node",
+  needs: { node: LocalNode },
+  provides: [KubernetesNode],
+  select({ roles }, cluster) {
+    if (!roles.has(CONTROLLER_ROLE) && !roles.has(WORKER_ROLE)) return undefined;
+    const { podRange, serviceRange, podNetwork } = kubernetesConfigOf(cluster);
+    return { podRange, serviceRange, podNetwork };
+  },
+  async start(scope, { node, config, directories, provide }) {
+    const { runPodNetwork } = await import("./pod-network.ts");
+    await runPodNetwork(scope, node, config, directories, (place) => provide(scope, KubernetesNode, place));
+  },
+  retire: async (scope, { directories }) => (await import("./pod-network.ts")).leavePodNetwork(scope, directories),
+});

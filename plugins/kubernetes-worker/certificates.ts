@@ -1,0 +1,86 @@
+import { X509Certificate } from "node:crypto";
+import { type LocalNode, nextChange, type Scope, StateFile, type Value } from "../../init/plugin.ts";
+import { toPem } from "../../lib/certificates.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { writeAtomically } from "../../lib/files.ts";
+import {
+  expiryMs,
+  generateKey,
+  type Identity,
+  identityFile,
+  isRenewalDue,
+  publicInfo,
+  RENEWAL_CHECK_MS,
+} from "../../lib/kubernetes/credentials.ts";
+import { KubernetesRpc, StoredWorker, type WorkerCertificates } from "../../proto/generated/index.ts";
+import type { WorkerPaths } from "./paths.ts";
+
+const FORMAT_VERSION = 1;
+const CALL_MS = 30_000;
+const RETRY_MS = 1000;
+
+/** What the worker's files hold at present, in PEM. */
+export interface Certified {
+  readonly ca: string;
+  readonly kubelet: Identity;
+}
+
+export const workerFile = ({ stored }: WorkerPaths): StateFile<StoredWorker> =>
+  new StateFile(stored, StoredWorker, FORMAT_VERSION);
+
+export const newWorker = (incarnation: string): StoredWorker =>
+  StoredWorker.create({ incarnation, kubeletKey: generateKey(), networkKey: generateKey() });
+
+/** `address` is the one that the cluster has for the node, and so the one that it would certify. */
+export function needsCertificates(held: WorkerCertificates | null, address: string, nowMs: number): boolean {
+  if (!held || isRenewalDue(held.kubeletCertificate, nowMs)) return true;
+  return address !== "" && !new X509Certificate(held.kubeletCertificate).checkIP(address);
+}
+
+async function render(paths: WorkerPaths, stored: StoredWorker, certificates: WorkerCertificates): Promise<Certified> {
+  const ca = toPem(certificates.caCertificate);
+  const kubelet = { certificate: toPem(certificates.kubeletCertificate), key: stored.kubeletKey };
+  const network = { certificate: toPem(certificates.networkCertificate), key: stored.networkKey };
+  await writeAtomically(paths.ca, ca);
+  await writeAtomically(paths.kubeletIdentity, identityFile(kubelet));
+  await writeAtomically(paths.networkIdentity, identityFile(network));
+  return { ca, kubelet };
+}
+
+/** Starts from the stored certificates, and has new ones signed in good time. The programs reread their files. */
+export async function keepCertified(
+  scope: Scope,
+  node: LocalNode,
+  paths: WorkerPaths,
+  stored: StoredWorker,
+  certified: Value<Certified | undefined>,
+): Promise<never> {
+  const { signal } = scope;
+  const request = { kubeletPublicKey: publicInfo(stored.kubeletKey), networkPublicKey: publicInfo(stored.networkKey) };
+  const isUsable = (): boolean =>
+    stored.certificates !== null && expiryMs(stored.certificates.kubeletCertificate) > Date.now();
+  const isNeeded = (): boolean =>
+    needsCertificates(stored.certificates, node.view.get()?.node?.status?.externalAddress ?? "", Date.now());
+  if (stored.certificates) certified.set(await render(paths, stored, stored.certificates));
+  for (;;) {
+    let fault = "they have expired already; check the clocks of this node and of the leader";
+    try {
+      if (isNeeded()) {
+        const certificates = await node.curator.unary(KubernetesRpc.issueWorkerCertificates, request, {
+          signal,
+          timeoutMs: CALL_MS,
+        });
+        stored.certificates = certificates;
+        await workerFile(paths).write(stored);
+        certified.set(await render(paths, stored, certificates));
+      }
+    } catch (error) {
+      signal.throwIfAborted();
+      fault = messageOf(error);
+      if (isUsable()) scope.log.warn("cannot renew the certificates yet: %s", fault);
+    }
+    if (isUsable()) scope.healthy();
+    else scope.problem(`the worker has no valid certificates: ${fault}`);
+    await nextChange(signal, [node.view, node.curator.leader], isUsable() ? RENEWAL_CHECK_MS : RETRY_MS);
+  }
+}

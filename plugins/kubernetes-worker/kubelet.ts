@@ -1,0 +1,92 @@
+import { mkdir, writeFile } from "node:fs/promises";
+import { totalmem } from "node:os";
+import { type LocalNode, restartOnChange, runDaemon, type Scope, until, type Watchable } from "../../init/plugin.ts";
+import { CLUSTER_DOMAIN, CONTROLLER_ROLE } from "../../lib/kubernetes/names.ts";
+import { checkHealth, flags, parseKlogLine } from "../../lib/kubernetes/programs.ts";
+import { CONSENSUS_ROLE } from "../consensus/api.ts";
+import { CONTAINERD_SOCKET, KUBELET_ROOT, POD_LOGS, type WorkerPaths } from "./paths.ts";
+
+const HEALTH_PORT = 10248;
+/** Where init and all that it starts are. */
+const SYSTEM_CGROUP = "/sys/fs/cgroup/system";
+
+/** The memory that pods may not have, in MiB: for init and the worker's programs, and for each control-plane role. */
+export function reservedMemory(roles: Pick<ReadonlySet<string>, "has">, totalMiB: number): number {
+  const wanted = 384 + totalMiB / 50 + (roles.has(CONSENSUS_ROLE) ? 256 : 0) + (roles.has(CONTROLLER_ROLE) ? 640 : 0);
+  return Math.floor(Math.min(wanted, totalMiB / 2));
+}
+
+/** A sandbox has the host's kernel, whose settings are not its to change, and a disk that is not its own to fill. */
+const IN_SANDBOX = {
+  featureGates: { KubeletInUserNamespace: true },
+  cgroupsPerQOS: false,
+  enforceNodeAllocatable: [],
+  failCgroupV1: false,
+  evictionHard: { "memory.available": "100Mi" },
+  imageGCHighThresholdPercent: 100,
+};
+
+function kubeletConfiguration(paths: WorkerPaths, nameServer: string, reservedMiB: number, sandbox: boolean): object {
+  return {
+    apiVersion: "kubelet.config.k8s.io/v1beta1",
+    kind: "KubeletConfiguration",
+    containerRuntimeEndpoint: `unix://${CONTAINERD_SOCKET}`,
+    tlsCertFile: paths.kubeletIdentity,
+    tlsPrivateKeyFile: paths.kubeletIdentity,
+    authentication: { x509: { clientCAFile: paths.ca }, webhook: { enabled: true }, anonymous: { enabled: false } },
+    authorization: { mode: "Webhook" },
+    healthzPort: HEALTH_PORT,
+    clusterDomain: CLUSTER_DOMAIN,
+    clusterDNS: [nameServer],
+    cgroupDriver: "cgroupfs",
+    systemReserved: { memory: `${reservedMiB}Mi`, cpu: "100m", pid: "1000" },
+    podLogsDir: POD_LOGS,
+    volumePluginDir: `${KUBELET_ROOT}/volume-plugins`,
+    failSwapOn: false,
+    makeIPTablesUtilChains: false,
+    seccompDefault: true,
+    serializeImagePulls: false,
+    maxParallelImagePulls: 4,
+    ...(sandbox && IN_SANDBOX),
+  };
+}
+
+/** Runs the kubelet, anew when the node's address or its need of memory changes, which no pod notices. */
+export function runKubelet(
+  scope: Scope,
+  node: LocalNode,
+  paths: WorkerPaths,
+  nameServer: string,
+  containerd: Watchable<boolean>,
+): void {
+  const read = (): { address: string; reservedMiB: number } | undefined => {
+    const [address, roles] = [node.status.get().externalAddress, node.facts.get()?.roles];
+    return address && roles ? { address, reservedMiB: reservedMemory(roles, totalmem() / 2 ** 20) } : undefined;
+  };
+  restartOnChange(
+    scope,
+    "kubelet",
+    { sources: [node.status, node.facts], read },
+    async (own, { address, reservedMiB }) => {
+      // Pods are capped below the reserve; this keeps them from pushing the system's programs out of the page cache too.
+      if (!node.sandbox) await writeFile(`${SYSTEM_CGROUP}/memory.min`, `${reservedMiB}M`);
+      await mkdir(`${KUBELET_ROOT}/volume-plugins`, { recursive: true });
+      await writeFile(
+        paths.kubeletConfiguration,
+        JSON.stringify(kubeletConfiguration(paths, nameServer, reservedMiB, node.sandbox)),
+      );
+      await until(own.signal, containerd, (ready) => ready);
+      await runDaemon(own, {
+        command: "kubelet",
+        args: flags({
+          config: paths.kubeletConfiguration,
+          kubeconfig: paths.kubeletKubeconfig,
+          "hostname-override": node.id,
+          "node-ip": address,
+        }),
+        parse: parseKlogLine,
+        probe: (signal) => checkHealth(signal, `http://127.0.0.1:${HEALTH_PORT}/healthz`),
+      });
+    },
+  );
+}

@@ -1,0 +1,36 @@
+import { join } from "node:path";
+import type { PluginDirectories } from "../../init/plugin.ts";
+
+// Storage drivers, log collectors and monitoring agents expect these where other systems have them.
+export const KUBELET_ROOT = "/var/lib/kubelet";
+export const POD_LOGS = "/var/log/pods";
+export const CONTAINERD_STATE = "/run/containerd";
+export const CONTAINERD_SOCKET = `${CONTAINERD_STATE}/containerd.sock`;
+/** The namespace in which containerd keeps Kubernetes' images and containers. */
+export const CONTAINERD_NAMESPACE = "k8s.io";
+
+export type WorkerPaths = ReturnType<typeof workerPaths>;
+
+export function workerPaths({ persistent, runtime }: PluginDirectories) {
+  return {
+    stored: join(persistent, "worker"),
+    images: join(persistent, "containerd"),
+    upload: join(persistent, "upload"),
+    /** What is mounted where, from the data partition. */
+    binds: { [KUBELET_ROOT]: join(persistent, "kubelet"), [POD_LOGS]: join(persistent, "pod-logs") },
+    ca: join(runtime, "ca.crt"),
+    kubeletIdentity: join(runtime, "kubelet.pem"),
+    kubeletKubeconfig: join(runtime, "kubelet.kubeconfig"),
+    kubeletConfiguration: join(runtime, "kubelet.json"),
+    networkIdentity: join(runtime, "network.pem"),
+    networkKubeconfig: join(runtime, "network.kubeconfig"),
+    corefile: join(runtime, "Corefile"),
+    containerdConfiguration: join(runtime, "containerd.toml"),
+    registries: join(runtime, "registries"),
+    cni: join(runtime, "cni"),
+    /** In memory, so that a reboot frees every pod address. */
+    leases: join(runtime, "leases"),
+    /** Programs that containerd's children may find, and the kubelet must not. */
+    cniTools: join(runtime, "bin"),
+  };
+}

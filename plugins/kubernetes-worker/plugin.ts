@@ -1,0 +1,28 @@
+import { randomBytes } from "node:crypto";
+import { definePlugin, LocalNode } from "../../init/plugin.ts";
+import { WORKER_ROLE } from "../../lib/kubernetes/names.ts";
+import { entryOf } from "../../lib/protobuf.ts";
+import { admitToPodNetwork } from "../kubernetes-cluster/api.ts";
+import { KubernetesNode, SHUTDOWN_DRAIN_MS } from "../kubernetes-node/api.ts";
+
+/** Runs pods. The role's data tells one grant from the next, for a node that missed the time in between. */
+export default definePlugin({
+  name: WORKER_ROLE,
+  role: {
+    admit: admitToPodNetwork,
+    async grant(_scope, { node, publish }) {
+      if (!entryOf(node.roles, WORKER_ROLE)?.data.length) await publish(randomBytes(8));
+    },
+    revoke: async (scope, assignment) => (await import("./removal.ts")).removeWorker(scope, assignment),
+  },
+  needs: { node: LocalNode, place: KubernetesNode },
+  select({ roles }) {
+    const data = roles.get(WORKER_ROLE);
+    return data && { grant: Buffer.from(data).toString("hex") };
+  },
+  start: async (scope, context) => (await import("./worker.ts")).runWorker(scope, context),
+  /** The worker drains itself, in a runnable that has its credentials: see standing.ts. */
+  drain: async (scope, needs) => (await import("./standing.ts")).waitForDrain(scope, needs),
+  drainDeadlineMs: SHUTDOWN_DRAIN_MS + 5000,
+  retire: async (scope, { directories }) => (await import("./clean-up.ts")).cleanUp(scope, directories),
+});

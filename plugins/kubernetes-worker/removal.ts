@@ -1,0 +1,76 @@
+import { type Assignment, type Scope, sleep } from "../../init/plugin.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { cordon, describeRemaining, evict, nodePath, podPath, podsOn } from "../../lib/kubernetes/drain.ts";
+import { WORKER_ROLE } from "../../lib/kubernetes/names.ts";
+import type { Node } from "../../proto/generated/index.ts";
+import { KubernetesCluster, type Leadership } from "../kubernetes-cluster/api.ts";
+
+const EVICTION_MS = 5 * 60_000;
+const STOP_MS = 2 * 60_000;
+const LOOK_AGAIN_MS = 500;
+
+function stillRunsRole({ report }: Node): boolean {
+  const mentions = (text: string): boolean => text.startsWith(WORKER_ROLE) || text.startsWith(`role.${WORKER_ROLE}`);
+  return !report || [...report.healthyRoles, ...report.problems].some(mentions);
+}
+
+/** Repeats `look` until it has nothing to wait for, or for `ms` at most. Resolves to whether it was the first. */
+async function waitOut(
+  scope: Scope,
+  { waitFor }: Assignment,
+  ms: number,
+  look: () => Promise<string | undefined>,
+): Promise<boolean> {
+  for (const deadline = performance.now() + ms; ; await sleep(scope.signal, LOOK_AGAIN_MS)) {
+    const awaited = await look();
+    if (awaited === undefined) return true;
+    waitFor(awaited);
+    if (performance.now() < deadline) continue;
+    scope.log.warn("gave up after %d s waiting for %s", ms / 1000, awaited);
+    return false;
+  }
+}
+
+async function drainOnce(
+  { signal }: Scope,
+  { node, fence }: Assignment,
+  leadership: Leadership,
+): Promise<string | undefined> {
+  if (!leadership.hasApiServer()) return undefined;
+  await fence();
+  try {
+    await cordon(signal, leadership.api, node.id, "removal");
+    const awaited = describeRemaining(await evict(signal, leadership.api, node.id, "removal"));
+    // The pods of a dead node neither serve anyone nor ever finish stopping.
+    return leadership.living(node.id) && awaited;
+  } catch (error) {
+    return `the Kubernetes API: ${messageOf(error)}`;
+  }
+}
+
+/** Takes a worker out of Kubernetes. It finishes without the node, and without an API server, if it has to. */
+export async function removeWorker(scope: Scope, assignment: Assignment): Promise<void> {
+  const { signal } = scope;
+  const { id } = assignment.node;
+  const leadership = await assignment.use(KubernetesCluster).leadership();
+  const { api } = leadership;
+  await waitOut(scope, assignment, EVICTION_MS, () => drainOnce(scope, assignment, leadership));
+
+  // This also ends the node's access to the API.
+  await assignment.publish(undefined);
+  const stopped = await waitOut(scope, assignment, STOP_MS, async () => {
+    const node = leadership.living(id);
+    return node && stillRunsRole(node) ? "the node to stop its containers" : undefined;
+  });
+
+  if (!leadership.hasApiServer()) return;
+  await assignment.fence();
+  try {
+    await api.delete(signal, nodePath(id));
+    // Only pods that are known to have stopped. Kubernetes collects the others within a minute or so.
+    const pods = stopped && leadership.living(id) ? await podsOn(signal, api, id) : [];
+    for (const pod of pods) await api.delete(signal, podPath(pod), { gracePeriodSeconds: 0 });
+  } catch (error) {
+    scope.log.warn("the Node object will be deleted once the Kubernetes API answers: %s", messageOf(error));
+  }
+}

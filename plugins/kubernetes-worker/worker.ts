@@ -1,0 +1,90 @@
+import { writeFile } from "node:fs/promises";
+import { isDeepStrictEqual } from "node:util";
+import { derive, type LocalNode, type PluginDirectories, type Scope, until, Value } from "../../init/plugin.ts";
+import { type Endpoint, formatEndpoint } from "../../lib/endpoint.ts";
+import { KubernetesClient } from "../../lib/kubernetes/client.ts";
+import { API_SERVER_PORT } from "../../lib/kubernetes/names.ts";
+import { programKubeconfig } from "../../lib/kubernetes/programs.ts";
+import type { StoredWorker } from "../../proto/generated/index.ts";
+import type { KubernetesNode } from "../kubernetes-node/api.ts";
+import { Balancer } from "./balancer.ts";
+import { type Certified, keepCertified, newWorker, workerFile } from "./certificates.ts";
+import { cleanUp } from "./clean-up.ts";
+import { runContainerd } from "./containerd.ts";
+import { serveImageUploads } from "./image-upload.ts";
+import { runKubelet } from "./kubelet.ts";
+import { bindDirectories } from "./mounts.ts";
+import { workerPaths } from "./paths.ts";
+import { runDns, runProxy } from "./service-network.ts";
+import { drainForShutdown, watchStanding } from "./standing.ts";
+
+const BALANCER: Endpoint = { host: "127.0.0.1", port: 7837 };
+
+export interface WorkerContext {
+  readonly node: LocalNode;
+  readonly place: KubernetesNode;
+  readonly config: { readonly grant: string };
+  readonly directories: PluginDirectories;
+}
+
+/** What is stored, if it belongs to this grant of the role. Containers of an earlier one are no pod's any more. */
+async function openWorker(scope: Scope, { place, config, directories }: WorkerContext): Promise<StoredWorker> {
+  const file = workerFile(workerPaths(directories));
+  const incarnation = `${config.grant} ${place.prefix}`;
+  const stored = await file.read();
+  if (stored?.incarnation === incarnation) return stored;
+  if (stored) await cleanUp(scope, directories);
+  const fresh = newWorker(incarnation);
+  await file.write(fresh);
+  return fresh;
+}
+
+/** Starts the worker's programs. Stopping them stops no pod. */
+export async function runWorker(scope: Scope, context: WorkerContext): Promise<void> {
+  const { node, place, directories } = context;
+  const paths = workerPaths(directories);
+  const stored = await openWorker(scope, context);
+  const certified = new Value<Certified | undefined>(undefined);
+  scope.run("certificates", (own) => keepCertified(own, node, paths, stored, certified));
+  const containerd = runContainerd(scope, paths, place, node.sandbox);
+  const server = `https://${formatEndpoint(BALANCER)}`;
+  await Promise.all([
+    bindDirectories(scope, paths),
+    serveImageUploads(scope, node, paths.upload, containerd),
+    writeFile(paths.kubeletKubeconfig, programKubeconfig(server, paths.ca, paths.kubeletIdentity)),
+    writeFile(paths.networkKubeconfig, programKubeconfig(server, paths.ca, paths.networkIdentity)),
+  ]);
+
+  const first = await until(scope.signal, certified, (current) => current);
+  const clients = new Map<string, KubernetesClient>();
+  const clientOf = (endpoint: Endpoint): KubernetesClient => {
+    const identity = () => (certified.get() ?? first).kubelet;
+    const client =
+      clients.get(endpoint.host) ?? new KubernetesClient({ servers: () => [endpoint], ca: first.ca, identity });
+    clients.set(endpoint.host, client);
+    return client;
+  };
+  scope.defer(() => {
+    for (const client of clients.values()) client.close();
+  });
+  const apiServers = (): Endpoint[] =>
+    place.members
+      .get()
+      .flatMap(({ controller, address: host }) => (controller && host ? [{ host, port: API_SERVER_PORT }] : []));
+  const servers = derive(scope.signal, [place.members], apiServers, isDeepStrictEqual);
+  const probe = (signal: AbortSignal, endpoint: Endpoint): Promise<void> => clientOf(endpoint).check(signal, "/readyz");
+  const balancer = new Balancer({ listen: BALANCER, servers, probe });
+  scope.run("balancer", (own) => balancer.run(own));
+
+  runKubelet(scope, node, paths, place.gateway, containerd);
+  runProxy(scope, node, paths, place);
+  runDns(scope, paths, place);
+  scope.run("standing", async (own) => {
+    place.hasPods.set(true);
+    own.defer(() => place.hasPods.set(false));
+    await watchStanding(own, node, clientOf(BALANCER));
+    await drainForShutdown(own, context, clientOf(BALANCER));
+    place.hasPods.set(false);
+    own.done();
+  });
+}
