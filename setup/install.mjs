@@ -41,15 +41,30 @@ function installNpmPackages() {
   }
 }
 
+function installFromConda(spec, prefix) {
+  const where = ["--root-prefix", join(toolsDirectory(), "micromamba"), "--prefix", prefix];
+  const what = ["--override-channels", "--channel", "conda-forge", spec];
+  return succeeds(["micromamba", "create", "--yes", "--quiet", ...where, ...what], { MAMBA_REGISTER_ENVS: "false" });
+}
+
+function unpackFromDebian(name, prefix) {
+  const script = `mkdir -p "$1" && cd "$1" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$0" &&
+    dpkg-deb --extract ./*.deb . && rm ./*.deb && { [ -d bin ] || ln -s usr/bin bin; }`;
+  const unpack = () => succeeds(["sh", "-c", script, name, prefix]);
+  if (unpack()) return true;
+  // The host's package lists are missing or out of date.
+  succeeds([...(process.getuid() === 0 ? [] : ["sudo"]), "apt-get", "-qq", "update"]);
+  return unpack();
+}
+
 function installTestTools() {
-  for (const name of TEST_TOOLS.filter((name) => !existsSync(testTool(name)))) {
+  for (const [name, { conda, debian }] of Object.entries(TEST_TOOLS)) {
+    if (existsSync(testTool(name))) continue;
     const prefix = join(toolsDirectory(), name);
-    console.error(`Installing ${name} from conda-forge into ${prefix}`);
+    console.error(`Installing ${name} from ${conda ? "conda-forge" : "Debian"} into ${prefix}`);
     rmSync(prefix, { recursive: true, force: true });
-    const where = ["--root-prefix", join(toolsDirectory(), "micromamba"), "--prefix", prefix];
-    const what = ["--override-channels", "--channel", "conda-forge", name];
-    if (!succeeds(["micromamba", "create", "--yes", "--quiet", ...where, ...what], { MAMBA_REGISTER_ENVS: "false" })) {
-      throw new Error(`micromamba could not install ${name}. Mend what it reports above and run the command again.`);
+    if (!(conda ? installFromConda(conda, prefix) : unpackFromDebian(debian, prefix))) {
+      throw new Error(`${name} could not be installed. Mend what is reported above and run the command again.`);
     }
   }
 }

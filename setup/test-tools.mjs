@@ -1,8 +1,16 @@
 import { homedir } from "node:os";
 import { isAbsolute, join } from "node:path";
 
-/** Programs from conda-forge that only the tests use, each named like its package. */
-export const TEST_TOOLS = ["grpcurl"];
+/**
+ * Programs that only the tests use, and their packages. Debian's are unpacked rather than installed, which would
+ * start a registry on the host and replace its busybox.
+ */
+export const TEST_TOOLS = {
+  grpcurl: { conda: "grpcurl" },
+  kubectl: { conda: "kubernetes-client=1.34" },
+  busybox: { debian: "busybox-static" },
+  "docker-registry": { debian: "docker-registry" },
+};
 
 /** Set-up runs before TypeScript can, so this repeats the rule of lib/user-directories.ts. */
 export function toolsDirectory() {

@@ -1,31 +1,34 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Child, RunOptions, Scope } from "./scope.ts";
-import { changes, type Watchable } from "./value.ts";
+import { Mutex } from "./mutex.ts";
+import type { Child, Scope } from "./scope.ts";
+import type { Watchable } from "./value.ts";
 
-export interface Settings<T> {
+export interface Inputs<T> {
   readonly sources: Watchable<unknown>[];
   /** Undefined leaves what runs as it is. */
   read(): T | undefined;
 }
 
-/** Runs a child of `scope` once there are settings for it, and anew when they change. That counts as no failure. */
+/** Runs a child of `scope` once there is input for it, and anew when that changes, which counts as no failure. */
 export function restartOnChange<T>(
   scope: Scope,
   name: string,
-  { sources, read }: Settings<T>,
-  runnable: (scope: Scope, settings: T) => Promise<void> | void,
-  options?: RunOptions,
+  { sources, read }: Inputs<T>,
+  runnable: (scope: Scope, input: T) => Promise<void> | void,
 ): void {
-  scope.run(`${name}-settings`, async (watcher) => {
-    let running: { settings: T; child: Child } | undefined;
-    for await (const _ of changes(watcher.signal, ...sources)) {
-      const settings = read();
-      if (settings === undefined || isDeepStrictEqual(settings, running?.settings)) continue;
-      await running?.child.stop();
-      await running?.child.gone;
-      watcher.signal.throwIfAborted();
-      running = { settings, child: scope.run(name, (own) => runnable(own, settings), options) };
-      watcher.healthy();
-    }
-  });
+  const turns = new Mutex();
+  let running: { input: T; child: Child } | undefined;
+  const review = (): void =>
+    void turns.run(async () => {
+      const input = read();
+      if (input === undefined || isDeepStrictEqual(input, running?.input)) return;
+      if (running) {
+        scope.log.info("restarting %s with new settings", name);
+        await running.child.stop();
+        await running.child.gone;
+      }
+      if (!scope.signal.aborted) running = { input, child: scope.run(name, (own) => runnable(own, input)) };
+    });
+  for (const source of sources) source.subscribe(scope.signal, review);
+  review();
 }

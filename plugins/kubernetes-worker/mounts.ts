@@ -1,4 +1,5 @@
-import { mkdir, readFile, symlink } from "node:fs/promises";
+import { mkdir, readFile, symlink, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { execute, type Scope } from "../../init/plugin.ts";
 import { hasCode } from "../../lib/errors.ts";
 import { parseMountPoints } from "../../lib/mount-table.ts";
@@ -13,6 +14,26 @@ export async function bindDirectories(scope: Scope, { binds }: WorkerPaths): Pro
   for (const [target, source] of Object.entries(binds).filter(([point]) => !mounted.includes(point))) {
     await Promise.all([source, target].map((path) => mkdir(path, { recursive: true })));
     await execute(scope, "mount", ["--bind", "--make-private", "--make-shared", source, target]);
+  }
+}
+
+/** The kubelet does not start unless the kernel has these settings, or takes them. */
+const KUBELET_TUNABLES = {
+  "vm/overcommit_memory": 1,
+  "vm/panic_on_oom": 0,
+  "kernel/panic": 10,
+  "kernel/panic_on_oops": 1,
+  "kernel/keys/root_maxkeys": 1_000_000,
+  "kernel/keys/root_maxbytes": 25_000_000,
+};
+
+/** A sandbox must not change its host's kernel, so there plain files stand in for the settings that differ. */
+export async function shadowTunables(scope: Scope): Promise<void> {
+  for (const [name, wanted] of Object.entries(KUBELET_TUNABLES)) {
+    const [tunable, standIn] = [join("/proc/sys", name), join("/run/cairn", name.replaceAll("/", "."))];
+    if (Number(await readFile(tunable, "utf8")) === wanted) continue;
+    await writeFile(standIn, `${wanted}\n`);
+    await execute(scope, "mount", ["--bind", standIn, tunable]);
   }
 }
 

@@ -13,7 +13,7 @@ import { cleanUp } from "./clean-up.ts";
 import { runContainerd } from "./containerd.ts";
 import { serveImageUploads } from "./image-upload.ts";
 import { runKubelet } from "./kubelet.ts";
-import { bindDirectories } from "./mounts.ts";
+import { bindDirectories, shadowTunables } from "./mounts.ts";
 import { workerPaths } from "./paths.ts";
 import { runDns, runProxy } from "./service-network.ts";
 import { drainForShutdown, watchStanding } from "./standing.ts";
@@ -50,6 +50,7 @@ export async function runWorker(scope: Scope, context: WorkerContext): Promise<v
   const server = `https://${formatEndpoint(BALANCER)}`;
   await Promise.all([
     bindDirectories(scope, paths),
+    node.sandbox && shadowTunables(scope),
     serveImageUploads(scope, node, paths.upload, containerd),
     writeFile(paths.kubeletKubeconfig, programKubeconfig(server, paths.ca, paths.kubeletIdentity)),
     writeFile(paths.networkKubeconfig, programKubeconfig(server, paths.ca, paths.networkIdentity)),
