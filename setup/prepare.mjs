@@ -10,6 +10,7 @@ const run = (program, ...args) => execFileSync(program, args, { cwd: project, st
 
 // For `npm install --global GIT_URL`, npm prepares a temporary clone with an inner `npm install` that wrongly inherits
 // --global. That installs no dependency, and leaves a link to the clone where the package is then to be unpacked.
+// (It also deletes dependencies that are being unpacked there, which is why package.json bundles them all.)
 // This script runs twice: within the inner install, and again before the clone is packed.
 const isGlobalFromGit = env.npm_config_global === "true" && basename(project).startsWith("git-clone");
 const isInnerInstall = env._PACOTE_NO_PREPARE_ !== undefined;
