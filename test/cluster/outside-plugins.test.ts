@@ -8,7 +8,7 @@ import { extractBlocks, installPackage } from "../harness/installed.ts";
 import { downAllAfter, scratch, waitFor } from "../harness/machines.ts";
 
 const project = join(scratch, "balancer");
-const installed = await installPackage(project);
+const installed = await installPackage(join(scratch, "global"), project);
 await extractBlocks("docs/plugins.md", "json", [join(project, "package.json")]);
 await extractBlocks("docs/plugins.md", "ts", [join(project, "plugin.ts")]);
 await extractBlocks("docs/plugins.md", "js", [join(project, "kit.txt"), join(project, "script.js")]);
