@@ -1,10 +1,11 @@
-import { randomBytes } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import { selfSign } from "../lib/authority.ts";
 import { type Credentials, claimProof, fingerprint } from "../lib/certificates.ts";
 import { type Endpoint, formatEndpoint } from "../lib/endpoint.ts";
-import { sameBytes } from "../lib/protobuf.ts";
+import { fromMillis, sameBytes } from "../lib/protobuf.ts";
 import { type CallOptions, Channel } from "../lib/rpc/channel.ts";
 import { peekCertificates } from "../lib/rpc/first-contact.ts";
+import { REQUEST_ID } from "../lib/rpc/method.ts";
 import { Code, failedWith } from "../lib/rpc/status.ts";
 import { ManagementRpc } from "../proto/generated/index.ts";
 import type { Owner } from "./owner.ts";
@@ -25,8 +26,10 @@ export async function ownerCredentials({ keys }: Owner, caCertificate: Uint8Arra
 
 async function claimAs(owner: Owner, endpoint: Endpoint, ca: Buffer, trust: Trust, call: CallOptions) {
   const nonce = randomBytes(32);
-  const channel = new Channel(endpoint, await ownerCredentials(owner, ca));
-  const answer = await channel.unary(ManagementRpc.claimCluster, { nonce }, call).finally(() => channel.close());
+  // A cluster whose clock is far behind has only expired certificates, until this call has told it the time.
+  const channel = new Channel(endpoint, await ownerCredentials(owner, ca), undefined, { undated: true });
+  const request = { nonce, time: fromMillis(Date.now()) };
+  const answer = await channel.unary(ManagementRpc.claimCluster, request, call).finally(() => channel.close());
   const proven = owner.claimSecret && sameBytes(answer.proof, claimProof(owner.claimSecret, ca, nonce));
   if (proven || [trust.required, ...(trust.known ?? [])].includes(fingerprint(ca))) {
     return { keys: owner.keys, certificate: answer.certificate, caCertificate: ca };
@@ -50,6 +53,7 @@ export function claimCluster(
   patience: Patience,
 ): Promise<Credentials> {
   const at = formatEndpoint(endpoint);
+  const metadata = { [REQUEST_ID]: randomUUID() };
   return waitUntil("the cluster to be founded", patience, async (call) => {
     const { leaf, root } = await peekCertificates(endpoint, call.timeoutMs);
     if (leaf.raw.equals(root.raw)) throw new NotYet(`${at} is up, and belongs to no cluster yet`);
@@ -58,7 +62,9 @@ export function claimCluster(
     }
     for (const owner of owners) {
       try {
-        return await claimAs(owner, endpoint, root.raw, trust, call);
+        const credentials = await claimAs(owner, endpoint, root.raw, trust, { ...call, metadata });
+        if (Date.parse(leaf.validTo) > Date.now()) return credentials;
+        throw new NotYet(`by this computer's clock the certificate of ${at} has expired; it should now renew it`);
       } catch (error) {
         if (!failedWith(error, Code.PERMISSION_DENIED, Code.UNAUTHENTICATED)) throw error;
       }

@@ -81,7 +81,8 @@ export async function dialNode(
 If its console shows that ID, give the whole ID as the node.`);
   }
   for await (const credentials of identities(context, presented.root.raw)) {
-    const caller = new Channel(endpoint, credentials, id);
+    // A node that cannot renew its certificate must still be able to say why.
+    const caller = new Channel(endpoint, credentials, id, { undated: true });
     try {
       const status = await caller.unary(NodeServiceRpc.getStatus, {}, { timeoutMs });
       if (!matchNode([status], text)) throw new Error(`The node at ${at} is ${nameOf(status)}, not ${text}.`);

@@ -19,6 +19,7 @@ const COMMANDS: Readonly<Record<string, () => Promise<AddCommands>>> = {
   params: async () => (await import("./commands/params.ts")).addParamsCommands,
   cluster: async () => (await import("./commands/cluster.ts")).addClusterCommands,
   node: async () => (await import("./commands/node.ts")).addNodeCommands,
+  user: async () => (await import("./commands/user.ts")).addUserCommands,
   context: async () => (await import("./commands/context.ts")).addContextCommands,
   kubeconfig: async () => (await import("./commands/kubeconfig.ts")).addKubeconfigCommand,
   completion: async () => (await import("./commands/completion.ts")).addCompletionCommands,

@@ -1,12 +1,13 @@
 import { API_PORT } from "../lib/endpoint.ts";
 import { generateKeyPair, nodeIdFor } from "../lib/identity.ts";
-import { type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
+import { ClockRpc, type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
 import type { ServerIdentity } from "./api/listener.ts";
 import { byTarget } from "./api/node-forwarding.ts";
 import { nodeService } from "./api/node-service.ts";
 import { Routes } from "./api/routes.ts";
 import { serveApi } from "./api/server.ts";
 import { ESP_CA_PATH, enrolledIdentity, provisionalIdentity, recallCa, rememberCa } from "./api/server-identity.ts";
+import { ESP_ROSTER_PATH, recallRoster, rememberRoster } from "./api/stored-roster.ts";
 import type { Summary } from "./console/layout.ts";
 import type { Machine } from "./machine/machine.ts";
 import { foundingOf } from "./membership/enrolment.ts";
@@ -30,6 +31,7 @@ import type { Shutdown } from "./shutdown.ts";
 import type { Directories } from "./storage/directories.ts";
 import type { Esp } from "./storage/esp.ts";
 import type { Storage } from "./storage/storage.ts";
+import { Timekeeper } from "./time/timekeeper.ts";
 
 /** A machine that has booted as far as its storage and network. */
 export interface Booted {
@@ -68,10 +70,14 @@ function runApi(booted: Booted, { id, routes, self, membership, parameters, prov
       parameters,
       status: () => self.machineStatus(),
       power: (...request) => shutdown.request(...request),
-      wipe: (next) => storage.requestWipe(scope, next).then(() => esp.remove(ESP_CA_PATH)),
+      async wipe(next) {
+        await storage.requestWipe(scope, next);
+        for (const path of [ESP_CA_PATH, ESP_ROSTER_PATH]) await esp.remove(path);
+      },
     });
     routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, id, membership, handlers));
-    await serveApi(scope, { port: API_PORT, identity, routes, whyUnserved });
+    const roster = membership?.roster ?? new Value(await recallRoster(esp));
+    await serveApi(scope, { port: API_PORT, identity, roster, routes, whyUnserved });
     booted.reached("API ready");
     scope.done();
     if (!membership) return;
@@ -114,6 +120,8 @@ export async function runNode(
 ): Promise<void> {
   const { machine, supervisor, shutdown, network, esp } = booted;
   const { root } = supervisor;
+  const clock = new Timekeeper(machine.wallClock, directories.node);
+  await clock.recall(root);
   const store = new NodeStateStore(directories.node, state);
   const membership = new Membership(root.signal, store);
   const { id, keys, view, facts, credentials, connection } = membership;
@@ -145,6 +153,7 @@ export async function runNode(
   });
   services.provide(root.signal, ControlPlaneHost, {
     roles: registry.roles,
+    clock,
     settingFault: (key, value) => settingFault(registry.plugins, key, value),
     use: (service) => services.use(service),
     announce: (scope, controlPlane) => membership.announce(scope, controlPlane),
@@ -164,6 +173,9 @@ export async function runNode(
     parameters,
     provisional: () => provisionalIdentity(keys, parameters()),
   });
+  routes.serve(root, ClockRpc, { getTime: () => clock.reading() });
+  root.run("clock", (scope) => clock.run(scope, membership));
+  root.run("roster", (scope) => rememberRoster(scope, esp, view));
   root.run("cluster-ca", async (scope) => {
     scope.healthy();
     await rememberCa(esp, (await until(scope.signal, credentials, (current) => current)).caCertificate);

@@ -1,5 +1,6 @@
 // All of init that a plugin may use.
 export { type ClusterConfiguration, Health, type Node, NodeState, RolePhase } from "../proto/generated/index.ts";
+export { mayForward, type Roster } from "./api/admission.ts";
 export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, responsesOf } from "./api/call.ts";
 export type { AnyHandler, Rpc } from "./api/routes.ts";
 export {

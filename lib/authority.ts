@@ -29,6 +29,8 @@ export interface Profile {
   readonly addresses?: readonly string[];
   /** Absent: it does not expire. */
   readonly expires?: Date;
+  /** In hex. Absent: a random one. */
+  readonly serial?: string;
 }
 
 /** Loopback is included because local clusters and tunnels reach a node there. */
@@ -104,7 +106,7 @@ async function sign(
   ]);
   const parameters = {
     // The fixed first digit keeps the number positive and its length the same wherever it is printed.
-    serialNumber: `4${randomBytes(16).toString("hex").slice(1)}`,
+    serialNumber: profile.serial ?? `4${randomBytes(16).toString("hex").slice(1)}`,
     subject: subjectOf(x509, profile),
     issuer: signer.name,
     notBefore: new Date(NOT_BEFORE_MS),

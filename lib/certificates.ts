@@ -17,7 +17,7 @@ export interface Credentials {
 /** Who holds a certificate. A stranger has proved at most that it holds a key. */
 export type Principal =
   | { readonly kind: "user"; readonly name: string; readonly role: string; readonly publicKey: Uint8Array }
-  | { readonly kind: "node"; readonly name: string; readonly publicKey: Uint8Array }
+  | { readonly kind: "node"; readonly name: string; readonly publicKey: Uint8Array; readonly expiresMs?: number }
   | { readonly kind: "stranger"; readonly publicKey: Uint8Array | undefined };
 
 export function toPem(der: Uint8Array): string {

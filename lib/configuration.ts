@@ -1,4 +1,5 @@
 import {
+  CertificateConfig,
   ClusterConfiguration,
   KubernetesConfig,
   type LabelRule,
@@ -11,6 +12,7 @@ import { messageOf } from "./errors.ts";
 import { isSoundPublicKey } from "./identity.ts";
 import { DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, rangeFaults } from "./kubernetes/ranges.ts";
 import { mirrorFaults } from "./kubernetes/registry-mirrors.ts";
+import { lifetimeFaults } from "./lifetimes.ts";
 import { compilePattern } from "./pattern.ts";
 import { excerpt, printable } from "./text.ts";
 
@@ -92,6 +94,7 @@ export function kubernetesConfigOf(configuration: ClusterConfiguration | null | 
 /** Everything that is wrong with a configuration, each as "path: cause". */
 export function configurationFaults(configuration: ClusterConfiguration): string[] {
   return [
+    ...(configuration.certificateConfig ? lifetimeFaults(configuration.certificateConfig) : []),
     ...pluginSettingFaults(configuration.pluginSettings),
     ...enumFaults("tpm_mode", configuration.tpmMode, TpmMode),
     ...enumFaults("storage_security_policy", configuration.storageSecurityPolicy, StorageSecurityPolicy),
@@ -106,6 +109,7 @@ export function withDefaults(configuration: ClusterConfiguration | null): Cluste
   whole.tpmMode ||= TpmMode.TPM_MODE_BEST_EFFORT;
   whole.storageSecurityPolicy ||= StorageSecurityPolicy.STORAGE_SECURITY_POLICY_PERMISSIVE;
   whole.kubernetesConfig = kubernetesConfigOf(whole);
+  whole.certificateConfig ??= CertificateConfig.create();
   whole.updateConfig ??= UpdateConfig.create();
   return whole;
 }

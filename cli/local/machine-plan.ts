@@ -46,6 +46,9 @@ export function planMachine(cluster: ClusterRecord, { address, extraNics = 0, ..
   checkRange("disk size in MiB", hardware.diskMiB, 1, 1 << 20);
   checkRange("count of extra disks", hardware.extraDisks.length, 0, MAX_EXTRA_DISKS);
   for (const { sizeMiB = 1 } of hardware.extraDisks) checkRange("extra disk's size in MiB", sizeMiB, 1, 1 << 20);
+  if (hardware.clock !== undefined && !/^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d$/.test(hardware.clock)) {
+    throw new Error("A machine's clock must be of the form 1970-01-01T00:00:00.");
+  }
   checkRange("count of extra NICs", extraNics, 0, MAX_NICS - 1);
 
   let number = 1;

@@ -86,7 +86,7 @@ function network(machine: MachineRecord): string[] {
 
 /** The machine starts stopped, with its monitor on descriptor 4. */
 export function qemuArguments(machine: MachineRecord, accelerator: Accelerator, firmwareCode: string): string[] {
-  const { memoryMiB, cpus, tpm } = machine.hardware;
+  const { memoryMiB, cpus, tpm, clock } = machine.hardware;
   const tpmDevice = [
     ["-chardev", `socket,id=swtpm,path=${FILES.tpmSocket}`],
     ["-tpmdev", "emulator,id=tpm,chardev=swtpm", "-device", "tpm-crb,tpmdev=tpm"],
@@ -95,6 +95,7 @@ export function qemuArguments(machine: MachineRecord, accelerator: Accelerator, 
     bareMachine(accelerator, firmwareCode, FILES.variables),
     ["-name", machine.name, "-m", `${memoryMiB}`, "-smp", `${cpus}`, "-S"],
     ["-chardev", "socket,id=monitor,fd=4", "-mon", "chardev=monitor,mode=control"],
+    clock ? ["-rtc", `base=${clock}`] : [],
     network(machine),
     ["-device", "virtio-rng-pci"],
     ["-device", "i6300esb", "-action", "watchdog=reset"],

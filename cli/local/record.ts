@@ -34,6 +34,8 @@ export interface Hardware {
   extraDisks: ExtraDisk[];
   nicModel: NicModel;
   tpm: boolean;
+  /** What the hardware clock shows at each power-on, in UTC: 1970-01-01T00:00:00, say. Absent: the host's time. */
+  clock?: string | undefined;
 }
 
 export interface MachineRecord {

@@ -7,13 +7,10 @@ import { Code, RpcError } from "../../lib/rpc/status.ts";
 /** One call that has passed the permission check. */
 export interface Call {
   readonly caller: Principal;
-  /**
-   * The node that says it passes this call on for `caller`. A service must believe that only of a current consensus
-   * member.
-   */
+  /** The consensus member that passes this call on for `caller`. */
   readonly forwardedBy: string | undefined;
   readonly requestId: string;
-  /** Aborts when the caller goes away, the deadline passes or the service is withdrawn. */
+  /** Aborts when the caller goes away or is revoked, the deadline passes or the service is withdrawn. */
   readonly signal: AbortSignal;
 }
 

@@ -5,9 +5,9 @@ import { createServer, type SecureContextOptions, type TLSSocket } from "node:tl
 import { type Principal, principalOf, toPem } from "../../lib/certificates.ts";
 import { type KeyPair, privateKeyPem } from "../../lib/identity.ts";
 import { sameBytes } from "../../lib/protobuf.ts";
+import { ADMIN, OWNER } from "../../lib/users.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
-import { ADMIN } from "./authorization.ts";
 
 const HANDSHAKE_DEADLINE_MS = 30_000;
 const MAX_CONNECTIONS = 20_000;
@@ -39,11 +39,12 @@ function identifier(certificate: X509Certificate, identity: Watchable<ServerIden
     const against = identity.get();
     if (checked?.against !== against) {
       const ca = against.trustedCa && new X509Certificate(against.trustedCa);
-      checked = { against, principal: principalOf(certificate, ca) };
+      const holder = principalOf(certificate, ca);
+      checked = { against, principal: holder.kind === "node" ? { ...holder, expiresMs: to } : holder };
     }
     const { publicKey } = checked.principal;
     if (publicKey && against.trustedOwnerKey && sameBytes(publicKey, against.trustedOwnerKey)) {
-      return { kind: "user", name: "owner", role: ADMIN, publicKey };
+      return { kind: "user", name: OWNER, role: ADMIN, publicKey };
     }
     return Date.now() >= from && Date.now() <= to ? checked.principal : { kind: "stranger", publicKey };
   };

@@ -5,24 +5,13 @@ import type { Method } from "../../lib/rpc/method.ts";
 import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
 import { excerpt } from "../../lib/text.ts";
 import type { Membership } from "../membership/membership.ts";
-import {
-  type AnyHandler,
-  type Call,
-  forwarding,
-  type Handlers,
-  handlerOf,
-  notAForwarder,
-  responsesOf,
-} from "./call.ts";
+import { mayForward } from "./admission.ts";
+import { type AnyHandler, type Call, forwarding, type Handlers, handlerOf, responsesOf } from "./call.ts";
 import type { Rpc } from "./routes.ts";
 
-type Standing = Pick<Membership, "id" | "view" | "credentials" | "controlPlane">;
+type Standing = Pick<Membership, "id" | "roster" | "credentials" | "controlPlane">;
 interface Targeted {
   readonly nodeId: string;
-}
-
-function mayForward(standing: Standing | undefined, nodeId: string): boolean {
-  return standing?.view.get()?.directory?.nodes.some(({ id, forwards }) => id === nodeId && forwards) ?? false;
 }
 
 /** A request stream names its target in its first message. */
@@ -47,7 +36,13 @@ async function* passOn(
 ): AsyncGenerator<unknown> {
   const controlPlane = standing?.controlPlane.get();
   const credentials = standing?.credentials.get();
-  if (!standing || !controlPlane || !credentials || !mayForward(standing, standing.id) || call.forwardedBy) {
+  if (
+    !standing ||
+    !controlPlane ||
+    !credentials ||
+    !mayForward(standing.roster.get().directory, standing.id) ||
+    call.forwardedBy
+  ) {
     throw new RpcError(Code.UNAVAILABLE, `this is not ${excerpt(target)}, nor a control-plane node that can reach it`);
   }
   const host = await controlPlane.addressOf(target, call.signal);
@@ -71,7 +66,6 @@ export function byTarget<R extends Rpc>(
 ): Handlers<R> {
   const route = (method: Method, handler: AnyHandler): AnyHandler =>
     handlerOf(method, async function* (received, call) {
-      if (call.forwardedBy && !mayForward(standing, call.forwardedBy)) throw notAForwarder(call.forwardedBy);
       const { target, request } = await withTarget(method, received);
       if (target === "" || target === ownId) yield* responsesOf(method, handler, request, call);
       else yield* passOn(standing, target, method, request, call);

@@ -10,8 +10,9 @@ import { SERVICES } from "../../proto/generated/index.ts";
 import { abortable } from "../runtime/clock.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
+import { guard, type Roster } from "./admission.ts";
 import { authorize, checkDeclarations } from "./authorization.ts";
-import { type Call, parseForwarded, responsesOf } from "./call.ts";
+import { type Call, notAForwarder, parseForwarded, responsesOf } from "./call.ts";
 import { listen, type ServerIdentity } from "./listener.ts";
 import type { Routes } from "./routes.ts";
 import { serveStandardServices } from "./standard-services.ts";
@@ -24,6 +25,7 @@ type Stream = ServerDuplexStream<Buffer, Buffer>;
 export interface ApiOptions {
   readonly port: number;
   readonly identity: Watchable<ServerIdentity>;
+  readonly roster: Watchable<Roster>;
   readonly routes: Routes;
   /** Why an RPC that nothing serves here is unavailable. */
   readonly whyUnserved: () => string;
@@ -57,9 +59,9 @@ function callOf(stream: Stream, peer: Principal, signal: AbortSignal): Call {
   const [forwarded] = stream.metadata.get(FORWARDED_FOR);
   const requestId = String(stream.metadata.get(REQUEST_ID)[0] ?? randomUUID());
   if (requestId.length > 64) throw new RpcError(Code.INVALID_ARGUMENT, `${REQUEST_ID} is over 64 characters`);
-  if (peer.kind !== "node" || !Buffer.isBuffer(forwarded)) {
-    return { caller: peer, forwardedBy: undefined, requestId, signal };
-  }
+  if (!Buffer.isBuffer(forwarded)) return { caller: peer, forwardedBy: undefined, requestId, signal };
+  // This may be a node whose certificate has expired. Judged by its key, a forwarded JoinNode would expel its caller.
+  if (peer.kind !== "node") throw notAForwarder("the sender");
   return { caller: parseForwarded(forwarded), forwardedBy: peer.name, requestId, signal };
 }
 
@@ -92,6 +94,8 @@ async function answer(stream: Stream, method: Method, peer: Principal, options: 
 
   const respond = async (): Promise<void> => {
     const call = callOf(stream, peer, signal);
+    guard(call, method, options.roster, (refusal) => ended.abort(refusal));
+    signal.throwIfAborted();
     authorize(call.caller, method);
     if (!route) throw new RpcError(Code.UNAVAILABLE, options.whyUnserved());
     const requests = requestsOf(stream, method);

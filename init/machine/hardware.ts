@@ -51,6 +51,7 @@ export function hardwareMachine(kernel: Kernel, version: string, bootDisk: strin
     bootDisk,
     consoles: openConsoles(kernel),
     devices,
+    wallClock: { isSynchronised: () => kernel.isTimeSynchronised(), set: (ms) => kernel.setTime(ms) },
     uptime,
     async prepare() {
       sendLastWordsToKernelLog(kernel);

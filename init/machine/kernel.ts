@@ -27,6 +27,7 @@ const [AF_NETLINK, SOCK_DGRAM, NETLINK_KOBJECT_UEVENT, KERNEL_GROUP] = [16, 2, 1
 const [SOL_SOCKET, SO_RCVBUFFORCE] = [1, 33];
 const [F_GETFL, F_SETFL, O_NONBLOCK, O_CLOEXEC] = [3, 4, 0o4000, 0o2000000];
 const WDIOC_SETTIMEOUT = 0xc0045706;
+const [CLOCK_REALTIME, TIME_ERROR, TIMEX_BYTES] = [0, 5, 208];
 const RECORDS_PER_TURN = 64;
 
 export interface Mount {
@@ -85,6 +86,16 @@ export class Kernel {
 
   setHostname(name: string): void {
     this.#call("set the hostname", "int sethostname(const char *, size_t)", name, Buffer.byteLength(name));
+  }
+
+  setTime(ms: number): void {
+    const time = BigInt64Array.of(BigInt(Math.floor(ms / 1000)), BigInt(Math.floor(ms % 1000) * 1e6));
+    this.#call("set the clock", "int clock_settime(int, void *)", CLOCK_REALTIME, time);
+  }
+
+  /** chronyd tells the kernel so, and the kernel forgets it when the clock is set or long left alone. */
+  isTimeSynchronised(): boolean {
+    return this.#call("read the clock's state", "int adjtimex(void *)", Buffer.alloc(TIMEX_BYTES)) !== TIME_ERROR;
   }
 
   duplicate(from: number, to: number): void {

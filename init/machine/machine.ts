@@ -19,6 +19,13 @@ export interface DutyOptions {
   onPowerRequest(action: PowerAction, reason: string): void;
 }
 
+/** The kernel's time of day. */
+export interface WallClock {
+  /** Whether a time server is keeping it right. */
+  isSynchronised(): boolean;
+  set(ms: number): void;
+}
+
 /** What differs between a real machine and a sandbox. */
 export interface Machine {
   readonly kind: "hardware" | "sandbox";
@@ -31,6 +38,8 @@ export interface Machine {
   readonly consoles: readonly ConsoleDevice[];
   /** Changes when a device has come or gone. */
   readonly devices: Watchable<number>;
+  /** A sandbox has none: its time is the host's. */
+  readonly wallClock?: WallClock;
   /** Seconds since the kernel, or the sandbox, started. */
   uptime(): number;
   /** Mounts what every program expects. Called once, before anything is run. */

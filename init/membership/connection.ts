@@ -36,6 +36,11 @@ export class Connection implements CuratorConnection {
     this.confirmed.set(false);
   }
 
+  /** Later calls carry a renewed certificate. Those under way go on. */
+  present(credentials: Credentials): void {
+    this.#channel?.present(credentials);
+  }
+
   async unary<Request, Response>(
     method: Method<Request, Response>,
     request: Init<Request>,

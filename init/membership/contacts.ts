@@ -43,7 +43,11 @@ export async function askAny<T>(
   call: (channel: Channel, signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const asking = linked(signal);
-  const channels = contacts.map(({ endpoint, nodeId }) => new Channel(endpoint, credentials, nodeId));
+  // After a long outage no curator has a valid certificate until it has answered its own node. A seed must have one,
+  // since any former node could be at its address.
+  const channels = contacts.map(
+    ({ endpoint, nodeId }) => new Channel(endpoint, credentials, nodeId, { undated: nodeId !== undefined }),
+  );
   const ask = (channel: Channel): Promise<T> =>
     call(channel, asking.signal).catch((error: unknown) => {
       if (!failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)) asking.abort(error);

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Credentials } from "../../lib/certificates.ts";
 import { type KeyPair, keyPairFromSeed, nodeIdFor } from "../../lib/identity.ts";
 import type { ClusterView, Leader, NodeReport, NodeStatus } from "../../proto/generated/index.ts";
+import type { Roster } from "../api/admission.ts";
 import type { ControlPlane } from "../registry/built-in-services.ts";
 import type { Facts } from "../registry/reconciler.ts";
 import type { Scope } from "../runtime/scope.ts";
@@ -12,6 +13,7 @@ import { register } from "./enrolment.ts";
 import { factsOf, isExpelled } from "./facts.ts";
 import { join } from "./join.ts";
 import type { NodeStateStore } from "./node-state.ts";
+import { keepCertified } from "./renewal.ts";
 import { reportStatus, sendHeartbeats } from "./reporting.ts";
 import { resolveLeader } from "./resolver.ts";
 import { watchRoles } from "./role-watch.ts";
@@ -31,6 +33,9 @@ export class Membership {
   readonly view: Watchable<ClusterView | null>;
   readonly facts: Watchable<Facts | undefined>;
   readonly credentials: Watchable<Credentials | undefined>;
+  /** Whom the API lets in. */
+  readonly roster: Watchable<Roster>;
+  readonly #ledRoster = new Value<Roster | undefined>(undefined);
   readonly #controlPlane = new Value<ControlPlane | undefined>(undefined);
   readonly #localLeader = new Value<Leader | undefined>(undefined);
 
@@ -41,6 +46,7 @@ export class Membership {
     this.id = nodeIdFor(this.keys.publicKey);
     this.connection = new Connection(this.id);
     this.view = derive(signal, [state], () => state.get().view);
+    this.roster = derive(signal, [this.view, this.#ledRoster], () => this.#ledRoster.get() ?? this.view.get() ?? {});
     this.facts = derive(signal, [state], () => factsOf(this.id, state.get()), isDeepStrictEqual);
     const credentials = (): Credentials | undefined => {
       const { certificate, caCertificate } = state.get();
@@ -59,11 +65,13 @@ export class Membership {
     const withdraw = (): void => {
       this.#controlPlane.set(undefined);
       this.#localLeader.set(undefined);
+      this.#ledRoster.set(undefined);
     };
     signal.addEventListener("abort", withdraw, { once: true });
     this.#controlPlane.set(controlPlane);
     this.#localLeader.set(controlPlane.leader.get());
     controlPlane.leader.subscribe(signal, (leader) => this.#localLeader.set(leader));
+    controlPlane.roster.subscribe(signal, (roster) => this.#ledRoster.set(roster));
   }
 
   /** The runnable. */
@@ -85,13 +93,15 @@ export class Membership {
 
   async #stayInTouch(scope: Scope, { status, report }: MembershipInputs): Promise<void> {
     const { id, connection, store, view } = this;
-    const credentials = await until(scope.signal, this.credentials, (current) => current);
+    const first = await until(scope.signal, this.credentials, (current) => current);
+    const credentials = derive(scope.signal, [this.credentials], () => this.credentials.get() ?? first);
     const contacts = derive(scope.signal, [view], () => contactsIn(id, view.get()), isDeepStrictEqual);
     const refusals = new Value(0);
     const onRefusal = (): void => refusals.update((count) => count + 1);
     const localLeader = this.#localLeader;
     scope.run("resolver", (own) => resolveLeader(own, connection, { credentials, localLeader, contacts, onRefusal }));
     scope.run("join", (own) => join(own, id, store, contacts, refusals));
+    scope.run("certificate", (own) => keepCertified(own, id, store, contacts, refusals));
     scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));
     scope.run("status", (own) => reportStatus(own, id, connection, status, view));
     scope.run("heartbeat", (own) => sendHeartbeats(own, connection, report));

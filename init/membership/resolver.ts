@@ -14,7 +14,7 @@ const NEXT_CONTACT_MS = 500;
 const SECOND_OPINION_MS = 3000;
 
 export interface ResolverInputs {
-  readonly credentials: Credentials;
+  readonly credentials: Watchable<Credentials>;
   /** The leader according to this node's own control plane, if it has one. */
   readonly localLeader: Watchable<Leader | undefined>;
   readonly contacts: Watchable<readonly Contact[]>;
@@ -28,9 +28,10 @@ export interface ResolverInputs {
  */
 export async function resolveLeader(scope: Scope, connection: Connection, inputs: ResolverInputs): Promise<void> {
   const { credentials, localLeader, contacts } = inputs;
-  const follow = (leader: Leader | undefined): void => connection.follow(leader, credentials);
+  const follow = (leader: Leader | undefined): void => connection.follow(leader, credentials.get());
   scope.defer(() => follow(undefined));
   localLeader.subscribe(scope.signal, follow);
+  credentials.subscribe(scope.signal, (renewed) => connection.present(renewed));
   follow(localLeader.get());
   scope.healthy();
   for (;;) {
@@ -38,7 +39,9 @@ export async function resolveLeader(scope: Scope, connection: Connection, inputs
     if (!localLeader.get() && !connection.confirmed.get()) {
       void askInTurn(scope, search.signal, inputs, connection.leader.get(), follow).catch(() => {});
     }
-    await nextChange(scope.signal, [localLeader, connection.confirmed, contacts]).finally(() => search.abort());
+    await nextChange(scope.signal, [localLeader, connection.confirmed, contacts, credentials]).finally(() =>
+      search.abort(),
+    );
   }
 }
 
@@ -71,7 +74,7 @@ async function listenTo(
   { credentials, onRefusal }: ResolverInputs,
   follow: (leader: Leader) => void,
 ): Promise<void> {
-  const channel = new Channel(endpoint, credentials, nodeId);
+  const channel = new Channel(endpoint, credentials.get(), nodeId);
   let lastFailure = "";
   while (!signal.aborted) {
     try {

@@ -5,10 +5,15 @@ import type { Scope } from "../runtime/scope.ts";
 import type { NodeStateStore } from "./node-state.ts";
 import { persist } from "./persistence.ts";
 
-type Heard = Partial<Pick<ClusterView, "node" | "configuration" | "directory">>;
+type Heard = Partial<Pick<ClusterView, "node" | "configuration" | "directory" | "access">>;
 
-function heardIn({ nodes: [node], configuration, directory }: WatchEvent): Heard {
-  return { ...(node && { node }), ...(configuration && { configuration }), ...(directory && { directory }) };
+function heardIn({ nodes: [node], configuration, directory, access }: WatchEvent): Heard {
+  return {
+    ...(node && { node }),
+    ...(configuration && { configuration }),
+    ...(directory && { directory }),
+    ...(access && { access }),
+  };
 }
 
 /** Stores what the cluster says of this node. Plugins act on the stored copy, so a reboot starts where they were. */

@@ -3,6 +3,7 @@ import type { KeyPair } from "../../lib/identity.ts";
 import type { Init } from "../../lib/protobuf.ts";
 import type { Caller } from "../../lib/rpc/channel.ts";
 import type { BootstrapParameters, ClusterView, Leader, NodeStatus } from "../../proto/generated/index.ts";
+import type { Roster } from "../api/admission.ts";
 import type { Handlers } from "../api/call.ts";
 import type { Rpc } from "../api/routes.ts";
 import type { PowerAction } from "../machine/machine.ts";
@@ -43,8 +44,18 @@ export const LocalNode = defineService<LocalNode>("node");
 /** What a node that runs a control plane can tell without asking another. */
 export interface ControlPlane {
   readonly leader: Watchable<Leader | undefined>;
+  /** Set while it leads. It is then exact, where the node's stored view may be a moment behind. */
+  readonly roster: Watchable<Roster | undefined>;
   /** Where a node's API is. Throws an RpcError if calls cannot be passed on to it. */
   addressOf(nodeId: string, signal: AbortSignal): Promise<string>;
+}
+
+/** What a control plane has to do with this node's clock. */
+export interface ClusterClock {
+  /** Waits, for some seconds at most, until the clock has been compared with the other members' since the boot. */
+  settled(signal: AbortSignal): Promise<void>;
+  /** Takes the owner's word for the time, unless a time server says otherwise. */
+  vouch(ownerMs: number): void;
 }
 
 /** What the first node brings to a new cluster. */
@@ -62,6 +73,7 @@ export interface ControlPlaneHost {
   readonly roles: ReadonlyMap<string, RoleDefinition>;
   /** Why the plugin that a "PLUGIN.SETTING" key names would not take a value, if it would not. */
   settingFault(key: string, value: string): string | undefined;
+  readonly clock: ClusterClock;
   /** For role hooks. Throws if the service is not there. */
   use<T>(service: ServiceRef<T>): T;
   /** Says that this node runs a control plane, until `scope` stops. */

@@ -27,7 +27,10 @@ export function pluginStatuses(states: readonly PluginState[], tree: readonly Ru
 }
 
 /** Which plugins are well, and all that is wrong or unfinished: faults first, since the console shows the first. */
-export function reportOf(plugins: readonly PluginStatus[], faults: readonly string[]): NodeReport {
+export function reportOf(
+  plugins: readonly PluginStatus[],
+  faults: readonly string[],
+): Pick<NodeReport, "healthyRoles" | "problems"> {
   const unsettled = plugins.filter(({ state }) => state !== "healthy" && state !== "off");
   return {
     healthyRoles: plugins.filter(({ state }) => state === "healthy").map(({ name }) => name),

@@ -6,6 +6,7 @@ import { privateKeyPem } from "../identity.ts";
 import type { Init } from "../protobuf.ts";
 import type { Method } from "./method.ts";
 import { Code, ConnectionError, RpcError } from "./status.ts";
+import { UndatedTls } from "./undated-tls.ts";
 
 const MAX_RESPONSE_BYTES = 64 * 1024 * 1024;
 /** A peer that loses power closes nothing. Pings find that out, allowing for a peer that is merely slow. */
@@ -17,6 +18,11 @@ export interface CallOptions {
   readonly signal?: AbortSignal | undefined;
   readonly timeoutMs?: number | undefined;
   readonly metadata?: Readonly<Record<string, string | Buffer>> | undefined;
+}
+
+export interface ChannelOptions {
+  /** Accept the node's certificate whatever its dates. */
+  readonly undated?: boolean;
 }
 
 /** Anything that calls can be made through. */
@@ -36,16 +42,35 @@ export interface Caller {
 /** One mTLS connection to one node. It connects on first use and again after a loss, and never repeats a call. */
 export class Channel implements Caller {
   readonly endpoint: Endpoint;
-  readonly #client: Client;
+  readonly #nodeId: string | undefined;
+  readonly #undated: boolean;
+  #client: Client;
   readonly #calls = new Set<ClientDuplexStream<unknown, unknown>>();
   #closed = false;
 
   /** With `nodeId`, only that node is accepted at the endpoint; without, any node of the cluster. */
-  constructor(endpoint: Endpoint, { keys, certificate, caCertificate }: Credentials, nodeId?: string) {
-    const pems = [toPem(caCertificate), privateKeyPem(keys), toPem(certificate)].map((pem) => Buffer.from(pem));
+  constructor(endpoint: Endpoint, credentials: Credentials, nodeId?: string, { undated = false }: ChannelOptions = {}) {
     this.endpoint = endpoint;
-    this.#client = new Client(`dns:${formatEndpoint(endpoint)}`, grpcCredentials.createSsl(pems[0], pems[1], pems[2]), {
-      "grpc.ssl_target_name_override": nodeId ?? ANY_NODE_NAME,
+    this.#nodeId = nodeId;
+    this.#undated = undated;
+    this.#client = this.#dial(credentials);
+  }
+
+  /** Later calls go over a new connection with these credentials. Those under way finish on the old one. */
+  present(credentials: Credentials): void {
+    if (this.#closed) return;
+    this.#client.close();
+    this.#client = this.#dial(credentials);
+  }
+
+  #dial(credentials: Credentials): Client {
+    const { keys, certificate, caCertificate } = credentials;
+    const pems = [toPem(caCertificate), privateKeyPem(keys), toPem(certificate)].map((pem) => Buffer.from(pem));
+    const tls = this.#undated
+      ? new UndatedTls(credentials, this.#nodeId)
+      : grpcCredentials.createSsl(pems[0], pems[1], pems[2]);
+    return new Client(`dns:${formatEndpoint(this.endpoint)}`, tls, {
+      "grpc.ssl_target_name_override": this.#nodeId ?? ANY_NODE_NAME,
       "grpc.use_local_subchannel_pool": 1,
       "grpc.enable_http_proxy": 0,
       "grpc.enable_channelz": 0,

@@ -47,7 +47,7 @@ export class MemberState {
     }
     const caKeys = generateKeyPair();
     const role = await foundingRole(caKeys, nodeIdFor(keys.publicKey), keys.publicKey);
-    const member = StoredMember.create({ role, caKey: caKeys.seed });
+    const member = StoredMember.create({ role, caKey: caKeys.seed, renewalKey: caKeys.seed });
     await this.#file.write(member);
     return member;
   }
@@ -58,13 +58,17 @@ export class MemberState {
 
   /** Writes the files that etcd's flags name. */
   async render(role: ConsensusRole, keys: KeyPair): Promise<void> {
-    const { ca, certificate, key } = this.#paths;
+    const { ca, key } = this.#paths;
     await Promise.all([
       writeAtomically(ca, toPem(role.caCertificate)),
-      writeAtomically(certificate, toPem(role.peerCertificate)),
+      this.renderCertificate(role.peerCertificate),
       writeAtomically(key, privateKeyPem(keys)),
       this.renderCrl(role.initialCrl),
     ]);
+  }
+
+  renderCertificate(certificate: Uint8Array): Promise<void> {
+    return writeAtomically(this.#paths.certificate, toPem(certificate));
   }
 
   /** etcd reads it anew for each connection. */

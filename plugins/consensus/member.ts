@@ -1,4 +1,5 @@
 import { type LocalNode, nextChange, runProcess, type Scope, Value, type Watchable } from "../../init/plugin.ts";
+import { messageOf } from "../../lib/errors.ts";
 import { sameBytes } from "../../lib/protobuf.ts";
 import { ConsensusRole, PeerAuthority, type StoredMember } from "../../proto/generated/index.ts";
 import { CONSENSUS_ROLE, type ConsensusStatus } from "./api.ts";
@@ -13,6 +14,7 @@ import {
 } from "./member-configuration.ts";
 import { MemberState } from "./member-state.ts";
 import { AUTHORITY_KEY, storeAuthority } from "./peer-authority.ts";
+import { PeerRenewal } from "./peer-renewal.ts";
 
 const LOOK_AGAIN_MS = 2000;
 /** An election, or catching up with a small cluster, takes less. Until then neither is a problem. */
@@ -42,7 +44,7 @@ async function watchEtcd(scope: Scope, handle: Handle, hintedAt: Watchable<numbe
   }
 }
 
-/** Keeps the CRL current, for etcd now and for its next start. */
+/** Keeps the CRL current, for etcd now and for its next start, and the CA's key at hand for renewals. */
 async function followRevocations(
   scope: Scope,
   handle: Handle,
@@ -51,8 +53,10 @@ async function followRevocations(
 ): Promise<void> {
   scope.healthy();
   for await (const { put } of handle.store("pki").follow(scope.signal, AUTHORITY_KEY)) {
-    const crl = put[0] && PeerAuthority.decode(put[0].value).crl;
-    if (!crl || !member.role || sameBytes(crl, member.role.initialCrl)) continue;
+    if (!put[0] || !member.role) continue;
+    const { crl, caKey } = PeerAuthority.decode(put[0].value);
+    if (sameBytes(crl, member.role.initialCrl) && sameBytes(caKey, member.renewalKey)) continue;
+    member.renewalKey = caKey;
     await state.renderCrl(crl);
     member.role.initialCrl = crl;
     await state.save(member);
@@ -75,6 +79,10 @@ export async function runMember(scope: Scope, node: LocalNode, paths: MemberPath
     // A member that has not joined yet must name exactly the members of this moment.
     role.peers = givenRole(node)?.peers ?? role.peers;
     await state.render(role, node.keys);
+    const renewal = new PeerRenewal(node, state, member);
+    // A full disk must not stop etcd.
+    await renewal.renewIfDue(etcd).catch((error) => etcd.log.warn("%s", messageOf(error)));
+    etcd.run("certificate", (own) => renewal.run(own));
     const hintedAt = new Value(performance.now() - LOOK_AGAIN_MS);
     const exited = runProcess(etcd, {
       command: "etcd",

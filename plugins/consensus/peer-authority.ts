@@ -1,6 +1,6 @@
 import { X509Certificate } from "node:crypto";
 import { type Authority, createAuthority, issue, revocationList } from "../../lib/authority.ts";
-import { type KeyPair, keyPairFromSeed } from "../../lib/identity.ts";
+import { type KeyPair, keyPairFromSeed, nodeIdFor } from "../../lib/identity.ts";
 import { entryOf, type Init } from "../../lib/protobuf.ts";
 import { type ConsensusRole, PeerAuthority } from "../../proto/generated/index.ts";
 import type { Store } from "./api.ts";
@@ -11,8 +11,25 @@ export const FOUNDER = "founder";
 /** The X.509 library fails on a much longer list. A member that has left is also refused by its etcd ID. */
 const MAX_REVOKED = 1000;
 
+/** A member's first certificate only has to last until it has joined. From then on it renews its own. */
+const JOINING_MS = 86_400_000;
+
 function issuePeer(authority: Authority, nodeId: string, publicKey: Uint8Array): Promise<Buffer> {
-  return issue(authority, publicKey, { commonName: nodeId, dnsNames: [nodeId] });
+  const expires = new Date(Date.now() + JOINING_MS);
+  return issue(authority, publicKey, { commonName: nodeId, dnsNames: [nodeId], expires });
+}
+
+/** It keeps the serial number, so that one entry in the CRL revokes every certificate of this membership. */
+export function renewedPeer(
+  role: ConsensusRole,
+  caKey: Uint8Array,
+  publicKey: Uint8Array,
+  expires: Date,
+): Promise<Buffer> {
+  const authority = { keys: keyPairFromSeed(caKey), certificate: role.caCertificate };
+  const nodeId = nodeIdFor(publicKey);
+  const serial = new X509Certificate(role.peerCertificate).serialNumber;
+  return issue(authority, publicKey, { commonName: nodeId, dnsNames: [nodeId], expires, serial });
 }
 
 export async function foundingRole(caKeys: KeyPair, nodeId: string, publicKey: Uint8Array): Promise<ConsensusRole> {

@@ -2,6 +2,7 @@ import { type Call, defineService, type Handlers, type Rpc, type Scope, type Wat
 import type { Authority } from "../../lib/authority.ts";
 import type { Init } from "../../lib/protobuf.ts";
 import type {
+  AccessList,
   ClusterConfiguration,
   ClusterRecord,
   Directory,
@@ -41,6 +42,7 @@ export interface ClusterState {
   readonly configuration: Watchable<ClusterConfiguration>;
   readonly secretConfiguration: Watchable<ClusterConfiguration>;
   readonly directory: Watchable<Directory>;
+  readonly access: Watchable<AccessList>;
   /** By ID, including deleted nodes whose roles are still being wound down. */
   readonly records: ReadonlyMap<string, StoredNodeRecord>;
   /** Tells of each change to `records`. */

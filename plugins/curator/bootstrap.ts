@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import type { Founding, LocalNode } from "../../init/plugin.ts";
-import { createAuthority, issue, nodeProfile } from "../../lib/authority.ts";
+import { createAuthority } from "../../lib/authority.ts";
 import { withDefaults } from "../../lib/configuration.ts";
 import { generateKeyPair, KEY_BYTES } from "../../lib/identity.ts";
 import { ClusterRecord, NodeRecord, NodeState, RolePhase } from "../../proto/generated/index.ts";
@@ -8,6 +8,7 @@ import { CONSENSUS_ROLE } from "../consensus/api.ts";
 import { CURATOR } from "./api.ts";
 import type { Fence } from "./fence.ts";
 import { Ledger } from "./ledger.ts";
+import { certifyNode } from "./node-certificates.ts";
 import { FORMAT_VERSION, KEYS } from "./records.ts";
 
 /** One transaction makes the cluster, so there is never half of one. */
@@ -62,7 +63,7 @@ export async function openCluster(
   await ledger.change({ ...CURATOR, requestId: "bootstrap" }, () => ({ event }));
   await founding.complete({
     caCertificate: authority.certificate,
-    certificate: await issue(authority, node.keys.publicKey, nodeProfile(node.keys.publicKey)),
+    certificate: await certifyNode(ledger, node.id, node.keys.publicKey),
     view: { node: ledger.node(node.id), configuration: configuration.get(), directory: directory.get() },
   });
   return ledger;

@@ -11,6 +11,8 @@ import { ClusterConfiguration, type ConfigureClusterRequest } from "../../proto/
 const MUTABLE_PATHS: readonly string[] = [
   "kubernetes_config.node_labels_to_synchronize",
   "kubernetes_config.registry_mirrors",
+  "certificate_config.node_lifetime_seconds",
+  "certificate_config.user_lifetime_seconds",
   "update_config.trusted_keys",
   "update_config.trial_timeout_seconds",
 ];

@@ -1,4 +1,13 @@
-import { type ControlPlaneHost, type LocalNode, type Scope, until, withDeadline } from "../../init/plugin.ts";
+import {
+  type ControlPlaneHost,
+  type LocalNode,
+  type Roster,
+  type Scope,
+  until,
+  Value,
+  withDeadline,
+} from "../../init/plugin.ts";
+import { UsersRpc } from "../../proto/generated/index.ts";
 import type { Consensus } from "../consensus/api.ts";
 import type { Curator } from "./api.ts";
 import { openCluster } from "./bootstrap.ts";
@@ -10,7 +19,9 @@ import { ClusterChangesRpc, clusterChangeHandlers } from "./management-cluster.t
 import { NodeChangesRpc, nodeChangeHandlers } from "./management-nodes.ts";
 import { QueriesRpc, queryHandlers } from "./management-queries.ts";
 import { NodeCallsRpc, nodeCallHandlers } from "./node-calls.ts";
+import { RenewalRpc, renewalHandlers } from "./node-certificates.ts";
 import { LeaderTerm } from "./term.ts";
+import { userHandlers } from "./users.ts";
 
 const SUCCESSION_MS = 5000;
 
@@ -25,23 +36,27 @@ export function runCurator(scope: Scope, { node, host, consensus }: CuratorNeeds
   const election = new Election(scope.signal, node, consensus);
   const follower = new Follower(consensus.store("curator"), election.leader);
   const gateway = new Gateway(scope.signal, node);
+  const roster = new Value<Roster | undefined>(undefined);
   const queryParts = { nodeId: node.id, consensus, knownRoles: [...host.roles.keys()] };
 
   node.serve(scope, FollowerRpc, follower.handlers());
   gateway.serve(scope, EnrolmentRpc, enrolmentHandlers);
+  gateway.serve(scope, RenewalRpc, renewalHandlers);
+  gateway.serve(scope, UsersRpc, userHandlers);
   gateway.serve(scope, NodeCallsRpc, nodeCallHandlers);
   gateway.serve(scope, QueriesRpc, (term) => queryHandlers(term, queryParts));
   gateway.serve(scope, ClusterChangesRpc, (term) => clusterChangeHandlers(term, host));
   gateway.serve(scope, NodeChangesRpc, nodeChangeHandlers);
-  host.announce(scope, { leader: election.leader, addressOf: (nodeId) => follower.addressOf(nodeId) });
+  host.announce(scope, { leader: election.leader, roster, addressOf: (nodeId) => follower.addressOf(nodeId) });
 
   scope.run("lock", (own) => election.watchLock(own));
-  scope.run("departures", (own) => follower.watchDepartures(own));
   scope.run("election", (own) =>
     election.campaign(own, async (leading, fence) => {
+      await host.clock.settled(leading.signal);
       const state = await openCluster(fence, node, host.founding(), () => consensus.roleData());
       const term = new LeaderTerm(leading, state, host);
       leading.signal.addEventListener("abort", () => gateway.term.set(undefined), { once: true });
+      term.publishRoster(roster);
       gateway.term.set(term);
     }),
   );

@@ -1,5 +1,4 @@
 import type { Call, Handlers } from "../../init/plugin.ts";
-import { issue, nodeProfile } from "../../lib/authority.ts";
 import { isSoundPublicKey, KEY_BYTES, nodeIdFor } from "../../lib/identity.ts";
 import { labelFaults } from "../../lib/labels.ts";
 import { sameBytes, sameMessage } from "../../lib/protobuf.ts";
@@ -13,6 +12,7 @@ import {
   type RegisterNodeRequest,
 } from "../../proto/generated/index.ts";
 import type { Change, ClusterState, StoredNodeRecord, Term } from "./api.ts";
+import { certifyNode } from "./node-certificates.ts";
 import { hostnameFaults, statusFaults } from "./node-checks.ts";
 import { copyOf } from "./records.ts";
 import { stateName } from "./role-changes.ts";
@@ -109,7 +109,7 @@ export function enrolmentHandlers({ state }: Term): Handlers<typeof EnrolmentRpc
         record.node.state = NodeState.NODE_STATE_UP;
         return { node: record, event: { action: "node.commit", nodeId: id } };
       });
-      const certificate = await issue(state.authority, publicKey, nodeProfile(publicKey));
+      const certificate = await certifyNode(state, id, publicKey);
       return { certificate, directory: state.directory.get() };
     },
 

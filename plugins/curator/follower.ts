@@ -1,10 +1,9 @@
-import { changes, type Handlers, type Scope, Value, type Watchable } from "../../init/plugin.ts";
+import { type Handlers, type Watchable, watch } from "../../init/plugin.ts";
 import { isNodeId } from "../../lib/identity.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
 import { excerpt } from "../../lib/text.ts";
 import { CuratorRpc, type Leader, NodeState } from "../../proto/generated/index.ts";
 import type { Store } from "../consensus/api.ts";
-import { notAMember } from "./gateway.ts";
 import { decodeRecord, KEYS } from "./records.ts";
 
 export const FollowerRpc = { watchLeader: CuratorRpc.watchLeader };
@@ -13,21 +12,10 @@ export const FollowerRpc = { watchLeader: CuratorRpc.watchLeader };
 export class Follower {
   readonly #store: Store;
   readonly #leader: Watchable<Leader | undefined>;
-  /** Changes when a node has been decommissioned or deleted. */
-  readonly #departures = new Value(0);
 
   constructor(store: Store, leader: Watchable<Leader | undefined>) {
     this.#store = store;
     this.#leader = leader;
-  }
-
-  async watchDepartures(scope: Scope): Promise<void> {
-    scope.healthy();
-    for await (const { reset, put, removed } of this.#store.follow(scope.signal, KEYS.nodes)) {
-      const departed = (): boolean =>
-        put.some(({ key, value }) => decodeRecord(key, value).node.state === NodeState.NODE_STATE_DECOMMISSIONED);
-      if (reset || removed.length > 0 || departed()) this.#departures.update((count) => count + 1);
-    }
   }
 
   async addressOf(nodeId: string): Promise<string> {
@@ -42,23 +30,11 @@ export class Follower {
   }
 
   handlers(): Handlers<typeof FollowerRpc> {
+    const leader = this.#leader;
     return {
-      watchLeader: (_, { caller, signal }) => this.#watchLeader(signal, caller.kind === "node" ? caller.name : ""),
+      async *watchLeader(_, { signal }) {
+        for await (const current of watch(signal, leader)) yield current ?? {};
+      },
     };
-  }
-
-  async *#watchLeader(signal: AbortSignal, callerId: string): AsyncGenerator<Partial<Leader>> {
-    let sent: Leader | undefined | null = null;
-    for await (const _ of changes(signal, this.#leader, this.#departures)) {
-      if (callerId && !(await this.#isMember(callerId))) throw notAMember(callerId);
-      if (this.#leader.get() === sent) continue;
-      sent = this.#leader.get();
-      yield sent ?? {};
-    }
-  }
-
-  async #isMember(nodeId: string): Promise<boolean> {
-    const entry = await this.#store.get(KEYS.nodes + nodeId, { local: true });
-    return entry !== undefined && decodeRecord(entry.key, entry.value).node.state === NodeState.NODE_STATE_UP;
   }
 }

@@ -7,6 +7,7 @@ import {
   handlerOf,
   type LocalNode,
   linked,
+  mayForward,
   nextChange,
   notAForwarder,
   type Rpc,
@@ -16,23 +17,13 @@ import {
 } from "../../init/plugin.ts";
 import type { Method } from "../../lib/rpc/method.ts";
 import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
-import { type Directory, Permission } from "../../proto/generated/index.ts";
 import type { Curator } from "./api.ts";
 import { notLeading } from "./fence.ts";
-import { isUp } from "./records.ts";
 import type { LeaderTerm } from "./term.ts";
 
 /** A call waits out an election, but not a lost quorum: the client may know a better endpoint. */
 const PATIENCE_MS = 5000;
 const TRY_AGAIN_MS = 25;
-
-export function notAMember(nodeId: string): RpcError {
-  return new RpcError(Code.UNAUTHENTICATED, `${nodeId} is no longer a member of the cluster`);
-}
-
-function mayForward(directory: Directory | null | undefined, nodeId: string): boolean {
-  return directory?.nodes.some(({ id, forwards }) => id === nodeId && forwards) ?? false;
-}
 
 /** Brings calls to the leader, here or elsewhere, and carries them across a change of leader. */
 export class Gateway implements Curator {
@@ -107,7 +98,7 @@ export class Gateway implements Curator {
   }
 }
 
-/** Runs a handler for as long as the term lasts and its caller remains a member. */
+/** Runs a handler for as long as the term lasts. */
 async function* asLeader(
   { state, signal: termSignal }: LeaderTerm,
   method: Method,
@@ -115,16 +106,9 @@ async function* asLeader(
   request: unknown,
   call: Call,
 ): AsyncGenerator<unknown> {
-  const { caller, forwardedBy } = call;
   const running = linked(call.signal, termSignal);
   const { signal } = running;
   try {
-    if (forwardedBy && !mayForward(state.directory.get(), forwardedBy)) throw notAForwarder(forwardedBy);
-    if (caller.kind === "node" && method.permission !== Permission.PERMISSION_ENROL) {
-      const check = (): void => void (isUp(state.records.get(caller.name)) || running.abort(notAMember(caller.name)));
-      state.feed.subscribe(signal, caller.name, check);
-      check();
-    }
     const responses = responsesOf(method, handler, request, { ...call, signal });
     for (;;) {
       signal.throwIfAborted();

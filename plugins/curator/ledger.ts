@@ -7,6 +7,7 @@ import { withoutPasswords } from "../../lib/kubernetes/registry-mirrors.ts";
 import { fromMillis } from "../../lib/protobuf.ts";
 import { excerpt } from "../../lib/text.ts";
 import {
+  AccessList,
   type ClusterConfiguration,
   ClusterRecord,
   type Directory,
@@ -31,6 +32,7 @@ export class Ledger implements ClusterState {
   readonly configuration: Value<ClusterConfiguration>;
   readonly secretConfiguration: Value<ClusterConfiguration>;
   readonly directory: Value<Directory>;
+  readonly access: Value<AccessList>;
   readonly records = new Map<string, StoredNodeRecord>();
   readonly feed = new Feed();
   readonly #fence: Fence;
@@ -63,6 +65,7 @@ export class Ledger implements ClusterState {
     this.authority = { keys: keyPairFromSeed(cluster.caKey), certificate: cluster.caCertificate };
     this.secretConfiguration = new Value(withDefaults(cluster.configuration), isDeepStrictEqual);
     this.configuration = new Value(withoutPasswords(this.secretConfiguration.get()), isDeepStrictEqual);
+    this.access = new Value(cluster.access ?? AccessList.create(), (a, b) => a.revision === b.revision);
     this.directory = new Value(directoryOf(this.records.values()), isDeepStrictEqual);
   }
 
@@ -111,6 +114,7 @@ export class Ledger implements ClusterState {
     if (event) this.#remember(event);
     if (cluster) {
       this.#cluster = cluster;
+      if (cluster.access) this.access.set(cluster.access);
       this.secretConfiguration.set(withDefaults(cluster.configuration));
       this.configuration.set(withoutPasswords(this.secretConfiguration.get()));
     }

@@ -1,20 +1,20 @@
 import { randomBytes } from "node:crypto";
 import type { ControlPlaneHost, Handlers } from "../../init/plugin.ts";
-import { issue, userProfile } from "../../lib/authority.ts";
 import { claimProof } from "../../lib/certificates.ts";
 import { KEY_BYTES } from "../../lib/identity.ts";
 import { withoutPasswords } from "../../lib/kubernetes/registry-mirrors.ts";
 import { fromMillis, sameBytes, toMillis } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { OWNER } from "../../lib/users.ts";
 import { ClusterRecord, ManagementRpc } from "../../proto/generated/index.ts";
 import { authorOf, type Term } from "./api.ts";
 import { mergeConfiguration, SETTING_PATH } from "./configuration-merge.ts";
 import { provenKey } from "./enrolment.ts";
 import { makeTicket } from "./tickets.ts";
+import { certifyUser, ownerOf } from "./users.ts";
 
 const DAY_MS = 24 * 60 * 60 * 1000;
 const YEAR_MS = 365 * DAY_MS;
-const OWNER = "owner";
 
 const { claimCluster, getRegisterTicket, configureCluster } = ManagementRpc;
 export const ClusterChangesRpc = { claimCluster, getRegisterTicket, configureCluster };
@@ -22,20 +22,20 @@ export const ClusterChangesRpc = { claimCluster, getRegisterTicket, configureClu
 /** The Management calls that concern the cluster as a whole. */
 export function clusterChangeHandlers(
   { state }: Term,
-  host: Pick<ControlPlaneHost, "settingFault">,
+  host: Pick<ControlPlaneHost, "settingFault" | "clock">,
 ): Handlers<typeof ClusterChangesRpc> {
   return {
-    async claimCluster({ nonce }, call) {
+    async claimCluster({ nonce, time }, call) {
       const { ownerPublicKey, claimSecret, caCertificate } = state.cluster;
       if (!sameBytes(provenKey(call), ownerPublicKey)) {
         throw new RpcError(Code.PERMISSION_DENIED, "the client certificate's key is not this cluster's owner key");
       }
       if (nonce.length < 16 || nonce.length > 64) refuseFaults([`nonce has ${nonce.length} bytes, not 16 to 64`]);
+      if (time) host.clock.vouch(toMillis(time));
       await state.change({ actor: OWNER, requestId: call.requestId }, () => ({ event: { action: "cluster.claim" } }));
-      const profile = userProfile(OWNER, "admin", new Date(Date.now() + YEAR_MS));
       return {
         caCertificate,
-        certificate: await issue(state.authority, ownerPublicKey, profile),
+        certificate: await certifyUser(state, ownerOf(state)),
         proof: claimSecret.length > 0 ? claimProof(claimSecret, caCertificate, nonce) : undefined,
       };
     },

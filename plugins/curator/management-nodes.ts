@@ -4,9 +4,10 @@ import { entryOf } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
 import { excerpt } from "../../lib/text.ts";
 import { ManagementRpc, type Node, NodeState, type UpdateNodeLabelsRequest } from "../../proto/generated/index.ts";
+import { withDeparture } from "./access-list.ts";
 import { authorOf, type StoredNodeRecord } from "./api.ts";
 import { findRecord, type NodeReference, referencedId } from "./node-checks.ts";
-import { copyOf } from "./records.ts";
+import { copyOf, isUp } from "./records.ts";
 import { stateName } from "./role-changes.ts";
 import { storing } from "./role-keeper.ts";
 import type { LeaderTerm } from "./term.ts";
@@ -45,9 +46,11 @@ export function nodeChangeHandlers(term: LeaderTerm): Handlers<typeof NodeChange
     state.change(authorOf(call), async () => {
       const record = copyOf(findRecord(state, reference));
       const detail = await change(record);
-      return detail === undefined
-        ? undefined
-        : { ...storing(record), event: { action, nodeId: record.node.id, detail } };
+      if (detail === undefined) return undefined;
+      const { node, certifiedUntil } = record;
+      const departs = isUp(state.records.get(node.id)) && !isUp(record);
+      const departure = departs && { cluster: withDeparture(state.cluster, { id: node.id, certifiedUntil }) };
+      return { ...storing(record), ...departure, event: { action, nodeId: node.id, detail } };
     });
   const edited = async (reference: NodeReference, call: Call, action: string, change: Edit): Promise<Node> => {
     await edit(reference, call, action, change);

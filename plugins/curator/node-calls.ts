@@ -21,7 +21,7 @@ export function nodeCallHandlers({ state, presence }: LeaderTerm): Handlers<type
   return {
     watch({ nodeId }, { signal }) {
       if (nodeId && !isNodeId(nodeId)) refuseFaults([`"${excerpt(nodeId)}" is not a node ID`]);
-      return watchState(signal, state, { nodeId, feeds: [state.feed], pick: (node) => node });
+      return watchState(signal, state, { nodeId, withAccess: true, feeds: [state.feed], pick: (node) => node });
     },
 
     async updateNodeStatus({ nodeId, status }, call) {

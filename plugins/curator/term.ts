@@ -1,4 +1,4 @@
-import type { ControlPlaneHost, Scope } from "../../init/plugin.ts";
+import type { ControlPlaneHost, Roster, Scope, Value } from "../../init/plugin.ts";
 import { fromMillis } from "../../lib/protobuf.ts";
 import { Node } from "../../proto/generated/index.ts";
 import type { ClusterState, Term } from "./api.ts";
@@ -22,6 +22,18 @@ export class LeaderTerm implements Term {
     state.feed.subscribe(scope.signal, "", expect);
     scope.run("heartbeats", (own) => this.presence.sweep(own));
     scope.run("roles", (own) => this.roles.run(own));
+  }
+
+  /** Keeps `roster` exact for as long as the term lasts. */
+  publishRoster(roster: Value<Roster | undefined>): void {
+    const { access, directory, records } = this.state;
+    // A restored cluster may never have heard of a node that has one of its certificates.
+    const isMember = (nodeId: string): boolean => isUp(records.get(nodeId));
+    const publish = (): void => roster.set({ access: access.get(), directory: directory.get(), isMember });
+    this.signal.throwIfAborted();
+    this.signal.addEventListener("abort", () => roster.set(undefined), { once: true });
+    for (const source of [access, directory]) source.subscribe(this.signal, publish);
+    publish();
   }
 
   describe(stored: Node): Node {

@@ -9,6 +9,8 @@ const NODES_PER_EVENT = 64;
 export interface Selection {
   /** Empty for all nodes. */
   readonly nodeId: string;
+  /** The access list is for nodes alone. */
+  readonly withAccess?: boolean;
   readonly feeds: readonly NodeFeed[];
   /** The node as the watcher is to see it, or undefined if it is not to. */
   pick(node: Node): Node | undefined;
@@ -30,7 +32,7 @@ function* inChunks(nodes: Node[], first: Init<WatchEvent>, last: Init<WatchEvent
 export async function* watchState(
   signal: AbortSignal,
   state: ClusterState,
-  { nodeId, feeds, pick }: Selection,
+  { nodeId, withAccess, feeds, pick }: Selection,
 ): AsyncGenerator<Init<WatchEvent>> {
   await state.confirm();
   const dirty = new Set(nodeId ? [nodeId] : state.records.keys());
@@ -41,8 +43,8 @@ export async function* watchState(
   };
   for (const feed of feeds) feed.subscribe(signal, nodeId, touch);
   const shown = new Set<string>();
-  let sent: Pick<Init<WatchEvent>, "configuration" | "directory"> | undefined;
-  for await (const _ of changes(signal, touches, state.configuration, state.directory)) {
+  let sent: Pick<Init<WatchEvent>, "configuration" | "directory" | "access"> | undefined;
+  for await (const _ of changes(signal, touches, state.configuration, state.directory, state.access)) {
     const nodes: Node[] = [];
     const deletedNodeIds: string[] = [];
     for (const id of [...dirty].sort()) {
@@ -54,15 +56,20 @@ export async function* watchState(
       } else if (shown.delete(id)) deletedNodeIds.push(id);
     }
     dirty.clear();
-    const now = { configuration: state.configuration.get(), directory: state.directory.get() };
+    const now = {
+      configuration: state.configuration.get(),
+      directory: state.directory.get(),
+      access: state.access.get(),
+    };
     const configuration = now.configuration === sent?.configuration ? undefined : now.configuration;
     const directory = now.directory === sent?.directory ? undefined : now.directory;
+    const access = withAccess && now.access !== sent?.access ? now.access : undefined;
     const snapshot = sent === undefined;
     sent = now;
-    if (nodes.length + deletedNodeIds.length === 0 && !configuration && !directory) continue;
+    if (nodes.length + deletedNodeIds.length === 0 && !configuration && !directory && !access) continue;
     yield* inChunks(
       nodes,
-      { reset: snapshot, configuration, directory, deletedNodeIds },
+      { reset: snapshot, configuration, directory, access, deletedNodeIds },
       { snapshotComplete: snapshot },
     );
   }

@@ -1,0 +1,103 @@
+import { existsSync } from "node:fs";
+import { rm, stat } from "node:fs/promises";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { messageOf } from "../../lib/errors.ts";
+import { writeAtomically } from "../../lib/files.ts";
+import { generateKeyPair } from "../../lib/identity.ts";
+import { fromMillis, toMillis } from "../../lib/protobuf.ts";
+import { MAX_TTL_DAYS, USER_ROLES, type UserRole, userNameFault } from "../../lib/users.ts";
+import { User, UsersRpc } from "../../proto/generated/index.ts";
+import { endpointsOf } from "../addresses.ts";
+import { MAX_ENDPOINTS, renderContext } from "../context-file.ts";
+import { parseDuration } from "../duration.ts";
+import { formatTime, toJson } from "../messages.ts";
+import { listNodes, nameOf } from "../nodes.ts";
+import { type OutputOptions, outputOption, show, subcommand, table } from "../output.ts";
+import { connected, type Session } from "../session.ts";
+import { confirm, progress } from "../terminal.ts";
+
+const MAX_CONTEXT_NAME = 128;
+
+interface AddFlags {
+  role: UserRole;
+  ttl?: number;
+  out: string;
+  yes?: boolean;
+}
+
+function parseName(text: string): string {
+  const fault = userNameFault(text);
+  if (fault) throw new InvalidArgumentError(`${fault}.`);
+  return text;
+}
+
+/** Finds out before the user exists, since its key would be lost with the file. */
+async function checkWritable(path: string, yes: boolean | undefined): Promise<void> {
+  if (existsSync(path)) {
+    if (!(await stat(path)).isFile()) throw new Error(`${path} is not a file. Give --out the name of one.`);
+    await confirm(`${path} exists. Replace it?`, yes);
+  }
+  const trial = `${path}.${process.pid}`;
+  await writeAtomically(trial, "").catch((error) => {
+    throw new Error(`Cannot write ${path}, so no user was added: ${messageOf(error)}`);
+  });
+  await rm(trial);
+}
+
+async function add({ client, context }: Session, name: string, { role, ttl, out, yes }: AddFlags): Promise<void> {
+  await checkWritable(out, yes);
+  const keys = generateKeyPair();
+  const request = { name, role, publicKey: keys.publicKey, ttl: ttl === undefined ? undefined : fromMillis(ttl) };
+  const { user, certificate } = await client.unary(UsersRpc.addUser, request);
+  const file = renderContext({
+    name: `${name}@${context.name.split("@").at(-1)}`.slice(0, MAX_CONTEXT_NAME),
+    endpoints: (await endpointsOf(context)).slice(0, MAX_ENDPOINTS),
+    credentials: { keys, certificate, caCertificate: context.credentials.caCertificate },
+  });
+  await writeAtomically(out, file);
+  console.log(`Added ${name} as ${role}${user?.expires ? `, until ${formatTime(user.expires)}` : ""}.`);
+  progress(`${out} holds the user's key. Hand it over in private, for "cairnctl context import", and keep no copy.`);
+}
+
+async function list({ client }: Session, { output }: OutputOptions): Promise<void> {
+  const { users } = await client.unary(UsersRpc.listUsers, {});
+  const rows = users.map(({ name, role, expires, addedBy }) => {
+    const ended = expires && toMillis(expires) < Date.now();
+    return [name, role, formatTime(expires) + (ended ? " (ended)" : ""), addedBy || "-"];
+  });
+  const json = users.map((user) => toJson(User, user));
+  show(output, json, () => table([["NAME", "ROLE", "EXPIRES", "ADDED BY"], ...rows]));
+}
+
+async function revoke({ client }: Session, name: string): Promise<void> {
+  const { unconfirmedNodeIds } = await client.unary(UsersRpc.revokeUser, { name });
+  console.log(`Revoked ${name}.`);
+  if (unconfirmedNodeIds.length === 0) return;
+  const names = (await listNodes(client)).filter(({ id }) => unconfirmedNodeIds.includes(id)).map(nameOf);
+  progress(`These nodes have not confirmed it, and learn of it once they are back in touch: ${names.join(", ")}`);
+}
+
+export function addUserCommands(program: Command): void {
+  const user = subcommand(program, "user", "let people in, and shut them out", "cairnctl user list");
+
+  subcommand(
+    user,
+    "add",
+    "add a user, and write its context file",
+    "cairnctl user add ada --role viewer --out ada.json",
+  )
+    .argument("<name>", "lower-case letters, digits and . _ @ -", parseName)
+    .addOption(new Option("--role <role>", "what the user may do").choices(USER_ROLES).makeOptionMandatory())
+    .option("--ttl <duration>", "how long the access lasts (default: until it is revoked)", (text) =>
+      parseDuration(text, `${MAX_TTL_DAYS}d`),
+    )
+    .requiredOption("--out <file>", "where to write the context, which holds the user's key")
+    .option("-y, --yes", "replace that file without asking")
+    .action(connected(add));
+
+  subcommand(user, "list", "show the users", "cairnctl user list").addOption(outputOption()).action(connected(list));
+
+  subcommand(user, "revoke <name>", "shut a user out of every node at once", "cairnctl user revoke ada")
+    .option("-y, --yes", "changes nothing: revoking is urgent, so it never asks")
+    .action(connected(revoke));
+}

@@ -1,0 +1,79 @@
+import type { Principal } from "../../lib/certificates.ts";
+import { sameBytes, toMillis } from "../../lib/protobuf.ts";
+import type { Method } from "../../lib/rpc/method.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import { OWNER } from "../../lib/users.ts";
+import { type AccessList, type Directory, Permission, type User } from "../../proto/generated/index.ts";
+import { sleep } from "../runtime/clock.ts";
+import type { Watchable } from "../runtime/value.ts";
+import { type Call, notAForwarder } from "./call.ts";
+
+/** The wall clock may step, so the end of a user's access is looked for rather than timed. */
+const LOOK_FOR_END_MS = 1000;
+
+/** Who belongs to the cluster, as far as this node knows. */
+export interface Roster {
+  /** Absent on a node that has never heard from a cluster. A valid certificate is then all that it can ask for. */
+  readonly access?: AccessList | null | undefined;
+  readonly directory?: Directory | null | undefined;
+  /** Only the leader has every node's record. */
+  readonly isMember?: (nodeId: string) => boolean;
+}
+
+type Callers = Pick<Call, "caller" | "forwardedBy">;
+
+export function mayForward(directory: Directory | null | undefined, nodeId: string): boolean {
+  return directory?.nodes.some(({ id, forwards }) => id === nodeId && forwards) ?? false;
+}
+
+/** All three must agree, so that a name or a key that is used again revives no earlier certificate of another role. */
+function entryFor(caller: Principal, { access }: Roster): User | undefined {
+  if (caller.kind !== "user") return undefined;
+  return access?.users.find(
+    ({ name, role, publicKey }) =>
+      name === caller.name && role === caller.role && sameBytes(publicKey, caller.publicKey),
+  );
+}
+
+function callerFault(caller: Principal, roster: Roster, nowMs: number): string | undefined {
+  const { access, isMember } = roster;
+  if (caller.kind === "stranger" || !access) return undefined;
+  const { name } = caller;
+  if (caller.kind === "node") {
+    if (isMember?.(name) === false || access.departedNodes.some(({ id }) => id === name)) {
+      return `${name} is no longer a member of the cluster`;
+    }
+    const cutOff = access.nodeCutoff && caller.expiresMs && caller.expiresMs <= toMillis(access.nodeCutoff);
+    return cutOff ? `the certificate of ${name} must be renewed` : undefined;
+  }
+  if (name === OWNER) return undefined;
+  const user = entryFor(caller, roster);
+  if (!user) return `the access of ${name} has been revoked`;
+  return user.expires && nowMs > toMillis(user.expires) ? `the access of ${name} has ended` : undefined;
+}
+
+/** Why a call whose certificates are valid may still not begin, or go on. */
+export function refusalOf(
+  { caller, forwardedBy }: Callers,
+  { permission }: Pick<Method, "permission">,
+  roster: Roster,
+  nowMs: number,
+): RpcError | undefined {
+  if (forwardedBy && !mayForward(roster.directory, forwardedBy)) return notAForwarder(forwardedBy);
+  const fault = permission === Permission.PERMISSION_ENROL ? undefined : callerFault(caller, roster, nowMs);
+  return fault === undefined ? undefined : new RpcError(Code.UNAUTHENTICATED, fault);
+}
+
+/** Calls `refuse` as soon as there is a refusal, for as long as the call lasts: before returning, if there is one now. */
+export function guard(call: Call, method: Method, roster: Watchable<Roster>, refuse: (why: RpcError) => void): void {
+  const check = (): void => {
+    const refusal = refusalOf(call, method, roster.get(), Date.now());
+    if (refusal) refuse(refusal);
+  };
+  const awaitEnd = async (): Promise<never> => {
+    for (; ; check()) await sleep(call.signal, LOOK_FOR_END_MS);
+  };
+  roster.subscribe(call.signal, check);
+  check();
+  if (entryFor(call.caller, roster.get())?.expires) awaitEnd().catch(() => {});
+}

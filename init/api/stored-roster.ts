@@ -1,0 +1,34 @@
+// A copy of the roster outside the data partition, so that a node which cannot open that still refuses the revoked.
+import { sameBytes } from "../../lib/protobuf.ts";
+import { AccessList, ClusterView } from "../../proto/generated/index.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { type Watchable, watch } from "../runtime/value.ts";
+import type { Esp } from "../storage/esp.ts";
+import type { Roster } from "./admission.ts";
+
+export const ESP_ROSTER_PATH = "cairn/roster";
+const MAX_ROSTER_BYTES = 256 * 1024;
+
+/** A copy that cannot be read lets in the owner alone. */
+export async function recallRoster(esp: Esp): Promise<Roster> {
+  try {
+    const bytes = await esp.read(ESP_ROSTER_PATH, MAX_ROSTER_BYTES);
+    if (!bytes) return {};
+    const { access, directory } = ClusterView.decode(bytes);
+    return { access: access ?? AccessList.create(), directory };
+  } catch {
+    return { access: AccessList.create() };
+  }
+}
+
+/** The runnable. */
+export async function rememberRoster(scope: Scope, esp: Esp, view: Watchable<ClusterView | null>): Promise<void> {
+  let stored = await esp.read(ESP_ROSTER_PATH, MAX_ROSTER_BYTES).catch(() => undefined);
+  scope.healthy();
+  for await (const heard of watch(scope.signal, view)) {
+    if (!heard?.access) continue;
+    const bytes = ClusterView.encode({ access: heard.access, directory: heard.directory });
+    if (!stored || !sameBytes(stored, bytes)) await esp.write(ESP_ROSTER_PATH, bytes);
+    stored = bytes;
+  }
+}

@@ -1,0 +1,140 @@
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import type { Credentials } from "../../lib/certificates.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { fromMillis, type Init, toMillis } from "../../lib/protobuf.ts";
+import { Channel } from "../../lib/rpc/channel.ts";
+import { type ClockReading, ClockRpc, StoredClock } from "../../proto/generated/index.ts";
+import type { WallClock } from "../machine/machine.ts";
+import { type Contact, contactsIn } from "../membership/contacts.ts";
+import type { Membership } from "../membership/membership.ts";
+import type { ClusterClock } from "../registry/built-in-services.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { derive, nextChange, Value } from "../runtime/value.ts";
+import { StateFile } from "../storage/state-file.ts";
+import { believe, EARLIEST_MS, type Grounds, guessAtBoot, nextFloor, type Reading } from "./belief.ts";
+
+const FORMAT_VERSION = 1;
+const CALL_DEADLINE_MS = 4000;
+const COMPARE_EVERY_MS = { unsettled: 2000, settled: 60_000 };
+const STORE_EVERY_MS = 600_000;
+const SETTLE_DEADLINE_MS = 8000;
+/** The owner's call may have waited out an election. */
+const OWNER_ERROR_MS = 15_000;
+const GUESSED =
+  "the hardware clock was wrong and the time is a guess; set time.servers, or run `cairnctl cluster claim`";
+
+async function readClock(
+  signal: AbortSignal,
+  { endpoint, nodeId }: Contact,
+  credentials: Credentials,
+): Promise<Reading | undefined> {
+  const channel = new Channel(endpoint, credentials, nodeId, { undated: true });
+  const asked = performance.now();
+  const asking = channel.unary(ClockRpc.getTime, {}, { signal, timeoutMs: CALL_DEADLINE_MS });
+  const answer = await asking.catch(() => undefined).finally(() => channel.close());
+  if (!answer?.time) return undefined;
+  const errorMs = (performance.now() - asked) / 2;
+  const confirmedAgoMs = answer.confirmedAgo ? toMillis(answer.confirmedAgo) : undefined;
+  return { offsetMs: toMillis(answer.time) + errorMs - Date.now(), errorMs, confirmedAgoMs, guessed: answer.guessed };
+}
+
+/**
+ * Keeps the machine's own clock right where no time server does, so that etcd, Kubernetes, logs and all that the node
+ * issues get the same time without knowing of this. A sandbox has the host's clock, and leaves it alone.
+ */
+export class Timekeeper implements ClusterClock {
+  readonly #clock: WallClock | undefined;
+  readonly #file: StateFile<StoredClock>;
+  /** `confirmedAt` is on the monotonic clock. */
+  #state: { confirmedAt: number | undefined; guessed: boolean } = { confirmedAt: undefined, guessed: false };
+  #floor = { ms: 0, at: performance.now(), stored: false };
+  readonly #settled = new Value(false);
+  /** The owner's time, until the runnable has weighed it. */
+  readonly #vouched = new Value<Reading | undefined>(undefined);
+
+  constructor(clock: WallClock | undefined, directory: string) {
+    this.#clock = clock;
+    this.#file = new StateFile(join(directory, "clock"), StoredClock, FORMAT_VERSION);
+  }
+
+  /** Before anything reads the time. A damaged floor is no worse than none. */
+  async recall({ log }: Pick<Scope, "log">): Promise<void> {
+    if (!this.#clock) return;
+    const stored = await this.#file.read().catch((error) => log.warn("%s", messageOf(error)));
+    this.#floor.ms = stored?.floor ? toMillis(stored.floor) : 0;
+    const guess = this.#clock.isSynchronised() ? undefined : guessAtBoot(Date.now(), this.#floor.ms);
+    if (guess === undefined) return;
+    log.warn("the hardware clock says %s, which has passed", new Date().toISOString());
+    this.#clock.set(guess);
+    this.#state.guessed = true;
+  }
+
+  reading(): Init<ClockReading> {
+    const { confirmedAgoMs, guessed } = this.#grounds();
+    const confirmedAgo = confirmedAgoMs === undefined ? undefined : fromMillis(confirmedAgoMs);
+    return { time: fromMillis(Date.now()), confirmedAgo, guessed };
+  }
+
+  async settled(signal: AbortSignal): Promise<void> {
+    if (this.#clock && !this.#settled.get()) await nextChange(signal, [this.#settled], SETTLE_DEADLINE_MS);
+  }
+
+  vouch(ownerMs: number): void {
+    if (ownerMs < EARLIEST_MS) return;
+    const reading = { offsetMs: ownerMs - Date.now(), errorMs: OWNER_ERROR_MS, confirmedAgoMs: 0, guessed: false };
+    this.#adopt(believe(this.#grounds(), false, [reading]));
+    if (this.#clock) this.#state.confirmedAt = performance.now();
+    this.#vouched.set(reading);
+  }
+
+  /** The runnable. */
+  async run(scope: Scope, { id, view, credentials }: Pick<Membership, "id" | "view" | "credentials">): Promise<void> {
+    const { signal } = scope;
+    scope.healthy();
+    if (!this.#clock) return scope.done();
+    const members = (): Contact[] => contactsIn(id, view.get()).filter(({ nodeId }) => nodeId);
+    const voters = derive(signal, [view], members, isDeepStrictEqual);
+    for (;;) {
+      const [own, vouched] = [credentials.get(), this.#vouched.get()];
+      const others = own && !this.#clock.isSynchronised() ? voters.get().filter(({ nodeId }) => nodeId !== id) : [];
+      const asked = own ? await Promise.all(others.map((contact) => readClock(signal, contact, own))) : [];
+      signal.throwIfAborted();
+      // The owner's word may have stepped the clock that these offsets were measured against.
+      if (vouched !== this.#vouched.get()) continue;
+      const readings = asked.filter((reading) => reading !== undefined);
+      const votes = voters.get().some(({ nodeId }) => nodeId === id);
+      const belief = believe(this.#grounds(), votes, readings);
+      this.#adopt(belief);
+      if (belief.stepMs !== 0) scope.log.warn("stepped the clock by %d s to the cluster's", belief.stepMs / 1000);
+      const heardEnough = others.length === 0 || readings.length >= Math.max(1, Math.floor(voters.get().length / 2));
+      if (heardEnough) this.#settled.set(true);
+      if (belief.guessed) scope.problem(GUESSED);
+      else scope.healthy();
+      await this.#storeFloor().catch((error) => scope.log.warn("cannot store the time: %s", messageOf(error)));
+      const pause = COMPARE_EVERY_MS[heardEnough && !belief.guessed ? "settled" : "unsettled"];
+      if (vouched === this.#vouched.get()) await nextChange(signal, [voters, this.#vouched], pause);
+    }
+  }
+
+  #grounds(): Grounds {
+    if (this.#clock?.isSynchronised() ?? true) return { confirmedAgoMs: 0, guessed: false };
+    const { confirmedAt, guessed } = this.#state;
+    return { confirmedAgoMs: confirmedAt === undefined ? undefined : performance.now() - confirmedAt, guessed };
+  }
+
+  #adopt({ stepMs, confirmedAgoMs, guessed }: Grounds & { stepMs: number }): void {
+    if (stepMs !== 0) this.#clock?.set(Date.now() + stepMs);
+    const confirmedAt = confirmedAgoMs === undefined ? undefined : performance.now() - confirmedAgoMs;
+    this.#state = { confirmedAt, guessed };
+  }
+
+  async #storeFloor(): Promise<void> {
+    const { ms, at, stored } = this.#floor;
+    const now = performance.now();
+    const next = nextFloor(ms, now - at, Date.now(), this.#grounds());
+    if (stored && Math.abs(next - ms) < STORE_EVERY_MS) return;
+    await this.#file.write({ floor: fromMillis(next) });
+    this.#floor = { ms: next, at: now, stored: true };
+  }
+}

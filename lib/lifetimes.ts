@@ -1,0 +1,44 @@
+// How long certificates last, and when they are renewed.
+import { X509Certificate } from "node:crypto";
+import type { CertificateConfig, ClusterConfiguration } from "../proto/generated/index.ts";
+
+const DAY_SECONDS = 86_400;
+const LIFETIME_SECONDS = { least: 20, most: 3650 * DAY_SECONDS };
+const LONGEST_LOOK_MS = 5000;
+
+type Configured = Pick<ClusterConfiguration, "certificateConfig"> | null | undefined;
+
+export function nodeLifetimeMs(configuration: Configured): number {
+  return (configuration?.certificateConfig?.nodeLifetimeSeconds || 30 * DAY_SECONDS) * 1000;
+}
+
+export function userLifetimeMs(configuration: Configured): number {
+  return (configuration?.certificateConfig?.userLifetimeSeconds || 365 * DAY_SECONDS) * 1000;
+}
+
+export function lifetimeFaults({ nodeLifetimeSeconds: node, userLifetimeSeconds: user }: CertificateConfig): string[] {
+  const { least, most } = LIFETIME_SECONDS;
+  return Object.entries({ node, user })
+    .filter(([, seconds]) => seconds !== 0 && (seconds < least || seconds > most))
+    .map(
+      ([kind, seconds]) => `certificate_config.${kind}_lifetime_seconds: ${seconds} is not from ${least} to ${most}`,
+    );
+}
+
+/** Of a certificate in DER. */
+export function expiryMs(certificate: Uint8Array): number {
+  return Date.parse(new X509Certificate(certificate).validTo);
+}
+
+/**
+ * Half a lifetime is the margin for outages and wrong clocks. Far too much time left means that the lifetime has been
+ * shortened, or that the issuer's clock was ahead.
+ */
+export function isDue(leftMs: number, lifetimeMs: number): boolean {
+  return leftMs < lifetimeMs / 2 || leftMs > lifetimeMs * 2;
+}
+
+/** Renewal looks often rather than setting one long timer, because the wall clock may step at any moment. */
+export function lookEveryMs(lifetimeMs: number): number {
+  return Math.min(LONGEST_LOOK_MS, lifetimeMs / 20);
+}

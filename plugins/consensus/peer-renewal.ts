@@ -1,0 +1,42 @@
+import { type LocalNode, type Scope, sleep } from "../../init/plugin.ts";
+import { expiryMs, isDue, lookEveryMs, nodeLifetimeMs } from "../../lib/lifetimes.ts";
+import type { StoredMember } from "../../proto/generated/index.ts";
+import type { MemberState } from "./member-state.ts";
+import { renewedPeer } from "./peer-authority.ts";
+
+/**
+ * Keeps a member's certificate fresh. It signs that itself: after a long outage there is no quorum to ask until the
+ * members have certificates, and the CA's key is in etcd's data on the same disk in any case.
+ */
+export class PeerRenewal {
+  readonly #node: LocalNode;
+  readonly #state: MemberState;
+  readonly #member: StoredMember;
+
+  constructor(node: LocalNode, state: MemberState, member: StoredMember) {
+    this.#node = node;
+    this.#state = state;
+    this.#member = member;
+  }
+
+  get #lifetimeMs(): number {
+    return nodeLifetimeMs(this.#node.view.get()?.configuration);
+  }
+
+  /** etcd reads the file anew for each connection, and keeps those that it has. */
+  async renewIfDue({ log }: Scope): Promise<void> {
+    const { role, renewalKey } = this.#member;
+    if (!role || renewalKey.length === 0) return;
+    if (!isDue(expiryMs(role.peerCertificate) - Date.now(), this.#lifetimeMs)) return;
+    const expires = new Date(Date.now() + this.#lifetimeMs);
+    role.peerCertificate = await renewedPeer(role, renewalKey, this.#node.keys.publicKey, expires);
+    await this.#state.renderCertificate(role.peerCertificate);
+    await this.#state.save(this.#member);
+    log.info("the peer certificate is valid until %s", expires.toISOString());
+  }
+
+  async run(scope: Scope): Promise<never> {
+    scope.healthy();
+    for (; ; await this.renewIfDue(scope)) await sleep(scope.signal, lookEveryMs(this.#lifetimeMs));
+  }
+}

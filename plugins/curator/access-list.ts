@@ -1,0 +1,35 @@
+// Changes to the access list. Each returns a new cluster record and leaves the old one as it was.
+import { toMillis } from "../../lib/protobuf.ts";
+import { AccessList, ClusterRecord, type DepartedNode, type Timestamp } from "../../proto/generated/index.ts";
+
+export const MAX_USERS = 500;
+export const MAX_DEPARTED_NODES = 500;
+
+const millisOf = (time: Timestamp | null | undefined): number => (time ? toMillis(time) : 0);
+
+export function withAccess(cluster: ClusterRecord, edit: (access: AccessList) => void): ClusterRecord {
+  const next = ClusterRecord.create(cluster);
+  next.access ??= AccessList.create();
+  next.access.revision++;
+  edit(next.access);
+  return ClusterRecord.create(next);
+}
+
+/**
+ * A full list gives up the node whose certificates expire first, and refuses all that expire as early. Mostly those
+ * are long gone, and a member that still has one renews it. No clock has a say, so a wrong one lets nobody back in.
+ */
+export function withDeparture(cluster: ClusterRecord, departed: DepartedNode): ClusterRecord {
+  return withAccess(cluster, (access) => {
+    const all = [...access.departedNodes, departed];
+    all.sort((a, b) => millisOf(b.certifiedUntil) - millisOf(a.certifiedUntil));
+    access.departedNodes = all.slice(0, MAX_DEPARTED_NODES);
+    const dropped = all[MAX_DEPARTED_NODES]?.certifiedUntil;
+    if (dropped && millisOf(dropped) > millisOf(access.nodeCutoff)) access.nodeCutoff = dropped;
+  });
+}
+
+/** When a node's certificate that is issued now expires. Certificates count whole seconds. */
+export function nodeExpiryMs({ access }: ClusterRecord, nowMs: number, lifetimeMs: number): number {
+  return Math.ceil(Math.max(nowMs + lifetimeMs, millisOf(access?.nodeCutoff) + 1) / 1000) * 1000;
+}
