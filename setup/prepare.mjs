@@ -1,6 +1,6 @@
 // npm's `prepare`: builds what the package ships. It imports nothing from node_modules.
 import { execFileSync } from "node:child_process";
-import { existsSync, lstatSync, mkdirSync, realpathSync, rmSync } from "node:fs";
+import { copyFileSync, existsSync, lstatSync, mkdirSync, realpathSync, renameSync, rmSync } from "node:fs";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
@@ -22,6 +22,13 @@ function undoInnerInstall() {
   mkdirSync(target);
 }
 
+/** esbuild installs its program as a hard link, and npm drops those when it unpacks a package. */
+function unshare(path) {
+  if (lstatSync(path).nlink === 1) return;
+  copyFileSync(path, `${path}.copy`);
+  renameSync(`${path}.copy`, path);
+}
+
 if (!(isGlobalFromGit && isInnerInstall)) {
   if (isGlobalFromGit) undoInnerInstall();
   if (!existsSync(join(project, "node_modules/typescript"))) {
@@ -36,6 +43,7 @@ if (!(isGlobalFromGit && isInnerInstall)) {
       "--no-fund",
     );
   }
+  unshare(join(project, "node_modules/esbuild/bin/esbuild"));
   run(process.execPath, "esbuild.config.mjs", "init", "cli", "exports");
   run(process.execPath, "node_modules/typescript/bin/tsc", "--project", "tsconfig.types.json");
 }

@@ -3,8 +3,9 @@ import { parseArgs } from "node:util";
 import { boot } from "./boot.ts";
 import { failover } from "./failover.ts";
 import { type Benchmark, formatRow, HEADER } from "./figures.ts";
+import { scale } from "./scale.ts";
 
-const BENCHMARKS: Record<string, Benchmark> = { boot, failover };
+const BENCHMARKS: Record<string, Benchmark> = { boot, failover, scale };
 
 const { values, positionals } = parseArgs({
   options: { runs: { type: "string", default: "3" } },
