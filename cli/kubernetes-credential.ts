@@ -1,5 +1,5 @@
 import { mkdir, readFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { dirname } from "node:path";
 import { fingerprint, toPem } from "../lib/certificates.ts";
 import { writeAtomically } from "../lib/files.ts";
 import {
@@ -11,9 +11,9 @@ import {
   USER_LIFETIME_MS,
 } from "../lib/kubernetes/credentials.ts";
 import { Code, failedWith } from "../lib/rpc/status.ts";
-import { configDirectory } from "../lib/user-directories.ts";
 import { KubernetesRpc } from "../proto/generated/index.ts";
 import type { Context } from "./context-file.ts";
+import { kubernetesCredentialPath } from "./contexts.ts";
 import type { Session } from "./session.ts";
 
 /** With a certificate in hand that still works, a cluster that is slow to renew it must not hold kubectl up. */
@@ -23,13 +23,12 @@ export interface KubernetesCredential extends Identity {
   readonly ca: string;
 }
 
-const cachePath = ({ name }: Context): string => join(configDirectory(), "kubernetes", `${name}.json`);
 /** A context that is replaced under the same name must not inherit the credential. */
 const holderOf = ({ credentials }: Context): string => fingerprint(credentials.certificate);
 
 async function cached(context: Context): Promise<KubernetesCredential | undefined> {
   try {
-    const stored = JSON.parse(await readFile(cachePath(context), "utf8"));
+    const stored = JSON.parse(await readFile(kubernetesCredentialPath(context.name), "utf8"));
     const usable =
       stored.format === 1 && stored.holder === holderOf(context) && expiryMs(stored.certificate) > Date.now();
     return usable ? stored : undefined;
@@ -43,7 +42,7 @@ export async function freshCredential({ client, context, timeoutMs }: Session): 
   const key = generateKey();
   const issued = await client.unary(KubernetesRpc.issueUserCertificate, { publicKey: publicInfo(key) }, { timeoutMs });
   const credential = { key, certificate: toPem(issued.certificate), ca: toPem(issued.caCertificate) };
-  const path = cachePath(context);
+  const path = kubernetesCredentialPath(context.name);
   await mkdir(dirname(path), { recursive: true, mode: 0o700 })
     .then(() => writeAtomically(path, JSON.stringify({ format: 1, holder: holderOf(context), ...credential })))
     .catch(() => {});

@@ -1,5 +1,6 @@
 import { mkdir, rm } from "node:fs/promises";
 import type { Socket } from "node:net";
+import { API_SERVER_PORT } from "../../lib/kubernetes/names.ts";
 import { excerpt } from "../../lib/text.ts";
 import { checkAddress } from "./address-plan.ts";
 import { checkDhcpSettings, DhcpServer } from "./dhcp-server.ts";
@@ -166,12 +167,18 @@ export class MachineRoom {
 
   private forward(connection: Socket, name: string, port: number): void {
     connection.on("error", () => {});
-    if (!this.powered.has(name)) connection.destroy();
-    else
-      this.fabric.tellRelay(
-        { kind: "connect", machine: name, address: this.find(name).nics[0].address, port },
-        connection,
-      );
+    const names = port === API_SERVER_PORT ? this.reachable(name) : this.powered.has(name) ? [name] : [];
+    const candidates = names.map((machine) => ({ machine, address: this.find(machine).nics[0].address }));
+    if (candidates.length === 0) connection.destroy();
+    else this.fabric.tellRelay({ kind: "connect", candidates, port }, connection);
+  }
+
+  /** A kubeconfig names one server, so its port stands in for a load balancer: it leads on to any machine in reach. */
+  private reachable(preferred: string): string[] {
+    const inReach = this.record.machines.filter(
+      ({ name, isolated }) => this.powered.get(name)?.paused === false && !isolated,
+    );
+    return inReach.map(({ name }) => name).sort((a, b) => Number(b === preferred) - Number(a === preferred));
   }
 
   private async deliver(machine: MachineRecord, { base64, source }: Delivery): Promise<void> {

@@ -6,7 +6,7 @@ const MIRROR_POD = "kubernetes.io/config.mirror";
 
 export type DrainReason = "shutdown" | "removal";
 
-export interface KubernetesNode {
+export interface NodeObject {
   readonly metadata: Metadata;
   readonly spec: { readonly unschedulable?: boolean };
   readonly status: {
@@ -37,25 +37,23 @@ function setCordon(signal: AbortSignal, api: KubernetesClient, name: string, rea
   return api.merge(signal, nodePath(name), patch);
 }
 
+export const readyCondition = ({ status }: NodeObject) => status.conditions?.find(({ type }) => type === "Ready");
+
+/** Resolves to the Node object as it was, if there is one. */
 export async function cordon(
   signal: AbortSignal,
   api: KubernetesClient,
   name: string,
   reason: DrainReason,
-): Promise<void> {
-  const node = await api.get<KubernetesNode>(signal, nodePath(name)).catch(ignoring(404));
-  if (!node) return;
-  const takesOver = reason === "removal" && node.metadata.annotations?.[CORDONED_FOR] === "shutdown";
-  if (!node.spec.unschedulable || takesOver) await setCordon(signal, api, name, reason);
+): Promise<NodeObject | undefined> {
+  const node = await api.get<NodeObject>(signal, nodePath(name)).catch(ignoring(404));
+  if (node && !node.spec.unschedulable) await setCordon(signal, api, name, reason);
+  return node;
 }
 
-/** Lifts the cordon of a shutdown, and no other. */
-export async function uncordon(
-  signal: AbortSignal,
-  api: KubernetesClient,
-  { metadata }: KubernetesNode,
-): Promise<void> {
-  if (metadata.annotations?.[CORDONED_FOR] === "shutdown") await setCordon(signal, api, metadata.name, null);
+/** Lifts a cordon that Cairn set, and no other. */
+export async function uncordon(signal: AbortSignal, api: KubernetesClient, { metadata }: NodeObject): Promise<void> {
+  if (metadata.annotations?.[CORDONED_FOR]) await setCordon(signal, api, metadata.name, null);
 }
 
 export async function podsOn(signal: AbortSignal, api: KubernetesClient, name: string): Promise<Pod[]> {

@@ -12,6 +12,7 @@ import {
 import { fingerprint } from "../certificates.ts";
 import { withDefaults } from "../configuration.ts";
 import { formatEndpoint, parseEndpoint } from "../endpoint.ts";
+import { withoutPasswords } from "../kubernetes/registry-mirrors.ts";
 import { renderDocument } from "./render.ts";
 
 export type Row = readonly [label: string, text: string];
@@ -23,7 +24,7 @@ function rows(label: string, texts: readonly string[]): Row[] {
 
 function bootstrapRows({ ownerPublicKey, claimSecret, configuration }: BootstrapParameters): Row[] {
   const noSecret = "none: at the claim, compare the CA's fingerprint with the console's";
-  const settings = renderDocument(ClusterConfiguration, withDefaults(configuration ?? null));
+  const settings = renderDocument(ClusterConfiguration, withoutPasswords(withDefaults(configuration ?? null)));
   return [
     ["Mode", "bootstrap: found a new cluster"],
     ["Owner key", Buffer.from(ownerPublicKey).toString("base64")],

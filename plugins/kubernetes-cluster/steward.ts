@@ -47,9 +47,13 @@ export class Steward implements Leadership {
     return this.#apiServers().length > 0;
   }
 
+  isMember(nodeId: string): boolean {
+    return this.#term.state.node(nodeId)?.state === NodeState.NODE_STATE_UP;
+  }
+
   living(nodeId: string): Node | undefined {
     const stored = this.#term.state.node(nodeId);
-    const node = stored?.state === NodeState.NODE_STATE_UP ? this.#term.describe(stored) : undefined;
+    const node = stored && this.isMember(nodeId) ? this.#term.describe(stored) : undefined;
     return node?.health === Health.HEARTBEAT_TIMEOUT ? undefined : node;
   }
 

@@ -1,4 +1,5 @@
-import { readdir, readFile, rm } from "node:fs/promises";
+import { existsSync } from "node:fs";
+import { readdir, readFile, rm, rmdir } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { execute, type PluginDirectories, type Scope } from "../../init/plugin.ts";
 import { hasCode } from "../../lib/errors.ts";
@@ -6,9 +7,10 @@ import { unmountBelow } from "./mounts.ts";
 import { CONTAINERD_NAMESPACE, CONTAINERD_STATE, KUBELET_ROOT, POD_LOGS } from "./paths.ts";
 
 const RUNC_STATE = `${CONTAINERD_STATE}/runc/${CONTAINERD_NAMESPACE}`;
-/** kube-proxy's, and the one in which the portmap plugin keeps host ports. */
-const TABLES = ["ip kube-proxy", "ip6 kube-proxy", "ip nat"];
-const LEFT_BEHIND = [KUBELET_ROOT, POD_LOGS, "/var/log/containers", "/var/lib/cni", CONTAINERD_STATE, "/run/netns"];
+const POD_CGROUPS = "/sys/fs/cgroup/kubepods";
+/** The CNI library names each pod's network namespace so. */
+const POD_NAMESPACES = { directory: "/run/netns", prefix: "cni-" };
+const LEFT_BEHIND = [KUBELET_ROOT, POD_LOGS, "/var/log/containers", "/var/lib/cni", CONTAINERD_STATE];
 
 const namesIn = (directory: string): Promise<string[]> =>
   readdir(directory).catch((error) => (hasCode(error, "ENOENT") ? [] : Promise.reject(error)));
@@ -34,17 +36,34 @@ async function deletePodLinks(scope: Scope): Promise<void> {
   await execute(scope, "ip", ["-force", "-batch", "-"], { input: commands.join(""), accept: [0, 1] });
 }
 
+/** Other plugins may have rules of their own, so the table that iptables shares goes only if host ports are in it. */
+async function deleteRules(scope: Scope): Promise<void> {
+  const hasHostPorts = (await execute(scope, "nft", ["list", "chains", "ip"])).stdout.includes("CNI-HOSTPORT");
+  const tables = ["ip kube-proxy", "ip6 kube-proxy", ...(hasHostPorts ? ["ip nat"] : [])];
+  await execute(scope, "nft", ["-f", "-"], {
+    input: tables.map((table) => `add table ${table}\ndelete table ${table}\n`).join(""),
+  });
+}
+
+async function removeCgroup(path: string): Promise<void> {
+  if (!existsSync(path)) return;
+  for (const entry of await readdir(path, { withFileTypes: true })) {
+    if (entry.isDirectory()) await removeCgroup(join(path, entry.name));
+  }
+  await rmdir(path);
+}
+
 /** Removes every container and all that the worker has mounted, linked, ruled or stored. Its programs must be stopped. */
 export async function cleanUp(scope: Scope, { persistent, runtime }: PluginDirectories): Promise<void> {
-  for (const id of await namesIn(RUNC_STATE))
+  for (const id of await namesIn(RUNC_STATE)) {
     await execute(scope, "runc", ["--root", RUNC_STATE, "delete", "--force", id]);
-  await killShims();
-  await deletePodLinks(scope);
-  await execute(scope, "nft", ["-f", "-"], {
-    input: TABLES.map((table) => `add table ${table}\ndelete table ${table}\n`).join(""),
-  });
-  await unmountBelow(scope, [...LEFT_BEHIND, persistent]);
-  for (const directory of [...LEFT_BEHIND, runtime, persistent]) {
-    for (const name of await namesIn(directory)) await rm(join(directory, name), { recursive: true, force: true });
   }
+  await killShims();
+  await Promise.all([deletePodLinks(scope), deleteRules(scope), removeCgroup(POD_CGROUPS)]);
+  const pathsIn = async (directory: string, prefix = ""): Promise<string[]> =>
+    (await namesIn(directory)).filter((name) => name.startsWith(prefix)).map((name) => join(directory, name));
+  const namespaces = await pathsIn(POD_NAMESPACES.directory, POD_NAMESPACES.prefix);
+  await unmountBelow(scope, [...LEFT_BEHIND, ...namespaces, persistent]);
+  const contents = await Promise.all([...LEFT_BEHIND, runtime, persistent].map((directory) => pathsIn(directory)));
+  for (const path of [...namespaces, ...contents.flat()]) await rm(path, { recursive: true, force: true });
 }

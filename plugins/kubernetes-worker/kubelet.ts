@@ -26,7 +26,12 @@ const IN_SANDBOX = {
   imageGCHighThresholdPercent: 100,
 };
 
-function kubeletConfiguration(paths: WorkerPaths, nameServer: string, reservedMiB: number, sandbox: boolean): object {
+export function kubeletConfiguration(
+  paths: WorkerPaths,
+  nameServer: string,
+  reservedMiB: number,
+  sandbox: boolean,
+): object {
   return {
     apiVersion: "kubelet.config.k8s.io/v1beta1",
     kind: "KubeletConfiguration",

@@ -18,7 +18,7 @@ export async function bindDirectories(scope: Scope, { binds }: WorkerPaths): Pro
 }
 
 /** The kubelet does not start unless the kernel has these settings, or takes them. */
-const KUBELET_TUNABLES = {
+export const KUBELET_TUNABLES = {
   "vm/overcommit_memory": 1,
   "vm/panic_on_oom": 0,
   "kernel/panic": 10,

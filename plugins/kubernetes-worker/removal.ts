@@ -1,6 +1,14 @@
 import { type Assignment, type Scope, sleep } from "../../init/plugin.ts";
 import { messageOf } from "../../lib/errors.ts";
-import { cordon, describeRemaining, evict, nodePath, podPath, podsOn } from "../../lib/kubernetes/drain.ts";
+import {
+  cordon,
+  describeRemaining,
+  evict,
+  nodePath,
+  podPath,
+  podsOn,
+  readyCondition,
+} from "../../lib/kubernetes/drain.ts";
 import { WORKER_ROLE } from "../../lib/kubernetes/names.ts";
 import type { Node } from "../../proto/generated/index.ts";
 import { KubernetesCluster, type Leadership } from "../kubernetes-cluster/api.ts";
@@ -39,10 +47,13 @@ async function drainOnce(
   if (!leadership.hasApiServer()) return undefined;
   await fence();
   try {
-    await cordon(signal, leadership.api, node.id, "removal");
+    const object = await cordon(signal, leadership.api, node.id, "removal");
     const awaited = describeRemaining(await evict(signal, leadership.api, node.id, "removal"));
-    // The pods of a dead node neither serve anyone nor ever finish stopping.
-    return leadership.living(node.id) && awaited;
+    // A dead node's pods serve nobody, and never finish stopping. Of a decommissioned one only Kubernetes still hears.
+    const isAlive = leadership.isMember(node.id)
+      ? leadership.living(node.id)
+      : object && readyCondition(object)?.status === "True";
+    return isAlive ? awaited : undefined;
   } catch (error) {
     return `the Kubernetes API: ${messageOf(error)}`;
   }

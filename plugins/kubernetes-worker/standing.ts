@@ -6,8 +6,9 @@ import {
   cordon,
   describeRemaining,
   evict,
-  type KubernetesNode as NodeObject,
+  type NodeObject,
   nodePath,
+  readyCondition,
   uncordon,
 } from "../../lib/kubernetes/drain.ts";
 import { WORKER_ROLE } from "../../lib/kubernetes/names.ts";
@@ -26,24 +27,26 @@ interface Needs {
 }
 
 /** Why Kubernetes would not run pods on the node in this boot, if it would not. */
-export function unreadiness({ status }: NodeObject, bootId: string): string | undefined {
-  if (status.nodeInfo?.bootID !== bootId) return "the kubelet has not reported since the node booted";
-  const ready = status.conditions?.find(({ type }) => type === "Ready");
+function unreadiness(object: NodeObject, bootId: string): string | undefined {
+  if (object.status.nodeInfo?.bootID !== bootId) return "the kubelet has not reported since the node booted";
+  const ready = readyCondition(object);
   return ready?.status === "True" ? undefined : (ready?.message ?? "it has no Ready condition");
 }
 
-async function lookOnce(signal: AbortSignal, node: LocalNode, api: KubernetesClient): Promise<string | undefined> {
-  const object = await api.get<NodeObject>(signal, nodePath(node.id));
-  const fault = unreadiness(object, node.status.get().bootId);
-  const isLeaving = Object.hasOwn(node.view.get()?.node?.retiringRoles ?? {}, WORKER_ROLE);
-  if (!fault && !isLeaving) await uncordon(signal, api, object);
-  return fault;
-}
-
-/** Healthy while Kubernetes finds the node ready. Lifts the cordon of the last shutdown. */
+/** Healthy while Kubernetes finds the node ready. The first time, it lifts the cordon of an earlier drain. */
 export async function watchStanding(scope: Scope, node: LocalNode, api: KubernetesClient): Promise<void> {
+  let hasReturned = false;
+  const look = async (): Promise<string | undefined> => {
+    const object = await api.get<NodeObject>(scope.signal, nodePath(node.id));
+    const fault = unreadiness(object, node.status.get().bootId);
+    if (fault || hasReturned) return fault;
+    const isLeaving = Object.hasOwn(node.view.get()?.node?.retiringRoles ?? {}, WORKER_ROLE);
+    if (!isLeaving) await uncordon(scope.signal, api, object);
+    hasReturned = true;
+    return undefined;
+  };
   for (let wellAt = performance.now(); !node.powerAction.get(); ) {
-    const fault = await lookOnce(scope.signal, node, api).catch(messageOf);
+    const fault = await look().catch(messageOf);
     const waited = performance.now() - wellAt;
     if (!fault) {
       wellAt = performance.now();

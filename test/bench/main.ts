@@ -3,9 +3,16 @@ import { parseArgs } from "node:util";
 import { boot } from "./boot.ts";
 import { failover } from "./failover.ts";
 import { type Benchmark, formatRow, HEADER } from "./figures.ts";
+import { firstPod } from "./first-pod.ts";
 import { scale } from "./scale.ts";
 
-const BENCHMARKS: Record<string, Benchmark> = { boot, failover, scale };
+const BENCHMARKS: Record<string, Benchmark> = {
+  boot,
+  failover,
+  scale,
+  "first-pod": firstPod("qemu"),
+  "first-pod-sandbox": firstPod("sandbox"),
+};
 
 const { values, positionals } = parseArgs({
   options: { runs: { type: "string", default: "3" } },

@@ -174,6 +174,21 @@ await t.test("killing containerd and the kubelet leaves the pods alone", async (
   t.same(await containers(), before);
 });
 
+await t.test("a worker whose address changes is certified anew, and its pods are reached as before", async (t) => {
+  const before = await containers();
+  await local.setAddress(m2.name, "10.70.0.222");
+  m2.address = "10.70.0.222";
+  await local.runInSandbox(m2.name, [
+    "node",
+    "-e",
+    `process.kill(${await pidOf(cluster, m2, "network.links.dhcp-eth0")})`,
+  ]);
+  await kubectl.until("the new address", async () => (await nodeObject(m2)).status.addresses[0].address === m2.address);
+  const [here, there] = [await podOn(m2), await podOn(m3)];
+  t.equal(await fetchIn(here, `http://${there.status.podIP}:8080`), there.metadata.name);
+  t.same(await containers(), before);
+});
+
 await t.test("removing the role waits for a disruption budget, then leaves nothing of Kubernetes", async (t) => {
   const identity = join(scratch, "kubelet.pem");
   await writeFile(identity, await readFile(await inside(local, m3, `/run/cairn/plugins/${WORKER}/kubelet.pem`)));
@@ -242,7 +257,6 @@ await t.test("with three controllers, losing one stops neither the API nor a pod
   await cluster.waitForHealth();
   const before = await containers();
   await local.kill(m1.name);
-  await kubectl.until("another API server", () => kubectl.connect());
   await kubectl.until("the API", () => kubectl.run("scale", "deployment", "web", "--replicas=3"));
   const after = (await webPods(3)).map(({ status }) => status.containerStatuses[0].containerID);
   t.ok(before.every((id) => after.includes(id)));
@@ -258,8 +272,7 @@ await t.test("a worker's role is wound down although the node is dead and no API
   await local.kill(m3.name);
   await cluster.setRoles(m3, { [WORKER]: false });
   await cluster.setRoles(m2, { "kubernetes-controller": true });
-  await kubectl.until("the Node object to go", async () => {
-    await kubectl.connect();
-    return (await kubectl.try("get", "node", m3.nodeId)).stderr.includes("NotFound");
-  });
+  await kubectl.until("the Node object to go", async () =>
+    (await kubectl.try("get", "node", m3.nodeId)).stderr.includes("NotFound"),
+  );
 });

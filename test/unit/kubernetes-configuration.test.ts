@@ -7,9 +7,15 @@ import { configurationFaults, withDefaults } from "../../lib/configuration.ts";
 import { generateKey, signingKeys } from "../../lib/kubernetes/credentials.ts";
 import { addressClash, freePrefix } from "../../lib/kubernetes/ranges.ts";
 import { withoutPasswords } from "../../lib/kubernetes/registry-mirrors.ts";
+import { explainParameters } from "../../lib/parameters/explain.ts";
 import { mergeConfiguration } from "../../plugins/curator/configuration-merge.ts";
 import { registryFiles } from "../../plugins/kubernetes-worker/containerd-configuration.ts";
-import { ClusterConfiguration, ConfigureClusterRequest, RegistryMirror } from "../../proto/generated/index.ts";
+import {
+  ClusterConfiguration,
+  ConfigureClusterRequest,
+  NodeParameters,
+  RegistryMirror,
+} from "../../proto/generated/index.ts";
 
 const configured = (kubernetesConfig) => ClusterConfiguration.create({ kubernetesConfig });
 const faultsOf = (fields) => configurationFaults(configured(fields));
@@ -89,6 +95,13 @@ t.test(
     t.throws(() => passwordsAfter({ ...login, url: "https://other.example" }), /password: is needed/);
   },
 );
+
+t.test("params check does not show a mirror's password", async (t) => {
+  const configuration = configured({ registryMirrors: [{ ...MIRROR, username: "me", password: "hunter2" }] });
+  const shown = explainParameters(NodeParameters.create({ bootstrap: { configuration } })).join();
+  t.match(shown, "mirror.example");
+  t.notMatch(shown, "hunter2");
+});
 
 t.test("a registry's mirrors reach containerd in order, each with its own path and CA", async (t) => {
   const mirrors = [
