@@ -1,7 +1,8 @@
 import { API_PORT } from "../lib/endpoint.ts";
 import { generateKeyPair, nodeIdFor } from "../lib/identity.ts";
-import { ClockRpc, type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
+import { ClockRpc, NodeNetworkRpc, type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
 import type { ServerIdentity } from "./api/listener.ts";
+import { networkService, settingsIn } from "./api/network-service.ts";
 import { byTarget } from "./api/node-forwarding.ts";
 import { nodeService } from "./api/node-service.ts";
 import { Routes } from "./api/routes.ts";
@@ -9,11 +10,17 @@ import { serveApi } from "./api/server.ts";
 import { ESP_CA_PATH, enrolledIdentity, provisionalIdentity, recallCa, rememberCa } from "./api/server-identity.ts";
 import { ESP_ROSTER_PATH, recallRoster, rememberRoster } from "./api/stored-roster.ts";
 import type { Summary } from "./console/layout.ts";
+import { takeInventory } from "./insight/inventory.ts";
+import { LogArchive } from "./insight/log-archive.ts";
 import type { Machine } from "./machine/machine.ts";
 import { foundingOf } from "./membership/enrolment.ts";
 import { Membership } from "./membership/membership.ts";
 import { type NodeState, NodeStateStore } from "./membership/node-state.ts";
+import { CallCounts } from "./metrics/call-counts.ts";
+import { Catalogue } from "./metrics/catalogue.ts";
+import { type MetricsSources, serveMetrics } from "./metrics/metrics.ts";
 import type { NetworkHandle } from "./network/network.ts";
+import { NetworkTrials } from "./network/trial.ts";
 import { OUTSIDE_PLUGINS } from "./outside-plugins.ts";
 import { ControlPlaneHost, LocalNode } from "./registry/built-in-services.ts";
 import type { Plugin } from "./registry/contract.ts";
@@ -51,22 +58,28 @@ interface Api {
   readonly routes: Routes;
   readonly self: SelfReport;
   readonly membership: Membership | undefined;
+  /** Absent while the node's storage is not open. */
+  readonly insight?: Pick<MetricsSources, "catalogue" | "roles" | "dataDirectory"> & { readonly archive: LogArchive };
   parameters(): NodeParameters | undefined;
   /** Whom the node answers until it has a certificate. */
   provisional(): Promise<ServerIdentity>;
 }
 
-function runApi(booted: Booted, { id, routes, self, membership, parameters, provisional }: Api): void {
+function runApi(booted: Booted, { id, routes, self, membership, insight, parameters, provisional }: Api): void {
   const { machine, supervisor, logs, shutdown, storage, esp } = booted;
   const whyUnserved = (): string =>
     membership?.credentials.get() ? "this node does not run the control plane" : "this node is not in a cluster yet";
+  const calls = new CallCounts();
+  const inventory = { machine, dataDirectory: insight?.dataDirectory, links: () => booted.network.status.get().links };
   supervisor.root.run("api", async (scope) => {
     const early = membership?.credentials.get();
     const identity = new Value(early ? enrolledIdentity(early) : await provisional());
     const handlers = nodeService({
       supervisor,
       logs,
+      archive: insight?.archive,
       bootId: machine.bootId,
+      hardware: () => takeInventory(inventory),
       parameters,
       status: () => self.machineStatus(),
       power: (...request) => shutdown.request(...request),
@@ -77,10 +90,12 @@ function runApi(booted: Booted, { id, routes, self, membership, parameters, prov
     });
     routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, id, membership, handlers));
     const roster = membership?.roster ?? new Value(await recallRoster(esp));
-    await serveApi(scope, { port: API_PORT, identity, roster, routes, whyUnserved });
+    await serveApi(scope, { port: API_PORT, identity, roster, routes, calls, whyUnserved });
     booted.reached("API ready");
     scope.done();
     if (!membership) return;
+    const sources = insight && { ...insight, ...inventory, supervisor, membership, calls };
+    if (sources) scope.run("metrics", (own) => serveMetrics(own, { identity, roster }, sources));
     for await (const _ of changes(scope.signal, membership.credentials)) {
       const credentials = membership.credentials.get();
       if (credentials) identity.set(enrolledIdentity(credentials));
@@ -137,6 +152,8 @@ export async function runNode(
     plugins: reconciler.states,
   });
   const routes = new Routes();
+  const catalogue = new Catalogue();
+  const archive = new LogArchive(directories.logs, booted.logs);
 
   services.provide(root.signal, LocalNode, {
     id,
@@ -147,6 +164,7 @@ export async function runNode(
     status: self.status,
     facts: derive(root.signal, [facts], () => facts.get()?.node),
     curator: connection,
+    metrics: catalogue,
     powerAction: shutdown.requested,
     skipsDrain: () => shutdown.skipsDrain,
     serve: (scope, rpc, handlers) => routes.serve(scope, rpc, handlers),
@@ -170,12 +188,19 @@ export async function runNode(
     routes,
     self,
     membership,
+    insight: { archive, catalogue, roles: registry.roles, dataDirectory: directories.node },
     parameters,
     provisional: () => provisionalIdentity(keys, parameters()),
   });
   routes.serve(root, ClockRpc, { getTime: () => clock.reading() });
   root.run("clock", (scope) => clock.run(scope, membership));
   root.run("roster", (scope) => rememberRoster(scope, esp, view));
+  root.run("log-archive", (scope) => archive.run(scope));
+  const trials = new NetworkTrials(network, settingsIn(store));
+  root.run("network-trial", (scope) => {
+    routes.serve(scope, NodeNetworkRpc, byTarget(NodeNetworkRpc, id, membership, networkService(trials)));
+    return trials.run(scope);
+  });
   root.run("cluster-ca", async (scope) => {
     scope.healthy();
     await rememberCa(esp, (await until(scope.signal, credentials, (current) => current)).caCertificate);

@@ -3,6 +3,7 @@ export { type ClusterConfiguration, Health, type Node, NodeState, RolePhase } fr
 export { mayForward, type Roster } from "./api/admission.ts";
 export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, responsesOf } from "./api/call.ts";
 export type { AnyHandler, Rpc } from "./api/routes.ts";
+export type { ExporterRequest, Metric, Metrics, Sample } from "./metrics/metric.ts";
 export {
   type ControlPlane,
   ControlPlaneHost,

@@ -2,6 +2,7 @@ import { isIP, isIPv6 } from "node:net";
 import { excerpt } from "./text.ts";
 
 export const API_PORT = 7835;
+export const METRICS_PORT = 7840;
 
 export interface Endpoint {
   /** A host name or an IP address, without brackets. */

@@ -6,6 +6,7 @@ import { isAbsolute, join } from "node:path";
  * start a registry on the host and replace its busybox.
  */
 export const TEST_TOOLS = {
+  prometheus: { debian: "prometheus" },
   grpcurl: { conda: "grpcurl" },
   kubectl: { conda: "kubernetes-client=1.34" },
   busybox: { debian: "busybox-static" },

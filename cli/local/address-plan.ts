@@ -1,3 +1,4 @@
+import { METRICS_PORT } from "../../lib/endpoint.ts";
 import { API_SERVER_PORT } from "../../lib/kubernetes/names.ts";
 import { excerpt } from "../../lib/text.ts";
 import type { MachineRecord, Nic } from "./record.ts";
@@ -14,7 +15,7 @@ export const MAX_NICS = 4;
 
 export const API_PORT = 7835;
 /** The ports of each machine that can be reached from the host's loopback. */
-export const FORWARDED_PORTS: readonly number[] = [API_PORT, API_SERVER_PORT];
+export const FORWARDED_PORTS: readonly number[] = [API_PORT, API_SERVER_PORT, METRICS_PORT];
 
 /** The MAC of a machine's NIC. Machines count from 1, NICs from 0. */
 export function macOf(machine: number, nic: number): string {

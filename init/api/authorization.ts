@@ -21,7 +21,7 @@ function holds(caller: Exclude<Principal, { kind: "stranger" }>, permission: Per
 }
 
 /** Throws unless the caller has the permission that the method declares. */
-export function authorize(caller: Principal, { path, permission }: Method): void {
+export function authorize(caller: Principal, { path, permission }: Pick<Method, "path" | "permission">): void {
   if (permission === Permission.PERMISSION_ENROL) return;
   if (caller.kind === "stranger") {
     throw new RpcError(Code.UNAUTHENTICATED, "this call needs a valid client certificate from the cluster's CA");

@@ -10,6 +10,8 @@ export interface Call {
   /** The consensus member that passes this call on for `caller`. */
   readonly forwardedBy: string | undefined;
   readonly requestId: string;
+  /** When the connection that carries the call was made, by `performance.now()`. */
+  readonly connectedAt: number;
   /** Aborts when the caller goes away or is revoked, the deadline passes or the service is withdrawn. */
   readonly signal: AbortSignal;
 }

@@ -8,7 +8,8 @@ import {
   type Runnable,
   RunnableState,
 } from "../../proto/generated/index.ts";
-import { isUnder, LEVELS, type LogEntry, type LogTree } from "../runtime/log-tree.ts";
+import type { LogArchive, StoredEntry } from "../insight/log-archive.ts";
+import { isUnder, LEVELS, type LogQuery, type LogTree, matches } from "../runtime/log-tree.ts";
 import type { RunnableStatus } from "../runtime/scope.ts";
 
 /** With the longest entries, a batch stays under the 4 MiB that gRPC clients accept by default. */
@@ -22,7 +23,7 @@ export function describeRunnables(tree: readonly RunnableStatus[], now: number):
   }));
 }
 
-function* batchesOf(entries: readonly LogEntry[], dropped: number): Generator<Init<LogBatch>> {
+function* batchesOf(entries: readonly StoredEntry[], dropped: number): Generator<Init<LogBatch>> {
   for (let start = 0; start < entries.length; start += BATCH_ENTRIES) {
     const batch = entries.slice(start, start + BATCH_ENTRIES).map(({ time, level, name, message, fields }) => ({
       time: fromMillis(time),
@@ -35,23 +36,45 @@ function* batchesOf(entries: readonly LogEntry[], dropped: number): Generator<In
   }
 }
 
+function queryOf({ name: prefix, level: least, tail }: GetLogsRequest): LogQuery {
+  const level = LEVELS[(least || LogLevel.LOG_LEVEL_INFO) - LogLevel.LOG_LEVEL_DEBUG];
+  if (!level) throw new RpcError(Code.INVALID_ARGUMENT, `${least} is not a log level`);
+  return { prefix, level, ...(tail === null ? {} : { tail }) };
+}
+
+function requireKnown(prefix: string, names: readonly string[]): void {
+  if (names.some((name) => isUnder(name, prefix))) return;
+  const tops = [...new Set(names.map((name) => name.split(".")[0]))].sort().join(", ");
+  throw new RpcError(Code.NOT_FOUND, `nothing logs as "${excerpt(prefix)}"; names begin with one of: ${tops}`);
+}
+
 /** `running` are the names in the supervision tree, which are valid even if they have logged nothing. */
 export async function* streamLogs(
   logs: LogTree,
   running: readonly string[],
-  { name: prefix, level: least, tail, follow }: GetLogsRequest,
+  request: GetLogsRequest,
   signal: AbortSignal,
 ): AsyncGenerator<Init<LogBatch>> {
-  const level = LEVELS[(least || LogLevel.LOG_LEVEL_INFO) - LogLevel.LOG_LEVEL_DEBUG];
-  if (!level) throw new RpcError(Code.INVALID_ARGUMENT, `${least} is not a log level`);
-  const query = { prefix, level, ...(tail === null ? {} : { tail }) };
-  if (follow) {
+  const query = queryOf(request);
+  if (request.follow) {
     for await (const { entries, dropped } of logs.follow(signal, query)) yield* batchesOf(entries, dropped);
   }
-  const names = [...logs.names(), ...running];
-  if (!names.some((name) => isUnder(name, prefix))) {
-    const tops = [...new Set(names.map((name) => name.split(".")[0]))].sort().join(", ");
-    throw new RpcError(Code.NOT_FOUND, `nothing logs as "${excerpt(prefix)}"; names begin with one of: ${tops}`);
-  }
+  requireKnown(query.prefix, [...logs.names(), ...running]);
   yield* batchesOf(logs.read(query), 0);
+}
+
+/** There is no archive while the node's storage is not open. */
+export async function* streamPreviousLogs(
+  archive: LogArchive | undefined,
+  request: GetLogsRequest,
+): AsyncGenerator<Init<LogBatch>> {
+  const query = queryOf(request);
+  if (request.follow) throw new RpcError(Code.INVALID_ARGUMENT, "the previous boot's logs cannot be followed");
+  if (!archive)
+    throw new RpcError(Code.FAILED_PRECONDITION, "stored logs are on the data partition, which is not open");
+  const stored = await archive.previous();
+  if (stored.length === 0) throw new RpcError(Code.NOT_FOUND, "the node has no logs of a previous boot");
+  requireKnown(query.prefix, [...new Set(stored.map(({ name }) => name))]);
+  const entries = stored.filter((entry) => matches(entry, query));
+  yield* batchesOf(entries.slice(Math.max(0, entries.length - (query.tail ?? entries.length))), 0);
 }

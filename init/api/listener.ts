@@ -27,6 +27,9 @@ export type Identify = (peer: string) => Principal;
 
 const NOBODY: Principal = { kind: "stranger", publicKey: undefined };
 
+/** The far end of a connection, as gRPC names it. */
+export const peerOf = ({ remoteAddress, remotePort }: Socket): string => `${remoteAddress}:${remotePort}`;
+
 function secureContext({ keys, chain }: ServerIdentity): SecureContextOptions {
   return { key: privateKeyPem(keys), cert: chain.map(toPem).join(""), minVersion: "TLSv1.3" };
 }
@@ -59,12 +62,13 @@ export async function listen(
   port: number,
   identity: Watchable<ServerIdentity>,
   accept: (socket: TLSSocket) => void,
+  protocol: "h2" | "http/1.1" = "h2",
 ): Promise<Identify> {
   const peers = new Map<string, () => Principal>();
   const sockets = new Set<Socket>();
   const server = createServer({
     ...secureContext(identity.get()),
-    ALPNProtocols: ["h2"],
+    ALPNProtocols: [protocol],
     requestCert: true,
     rejectUnauthorized: false,
     handshakeTimeout: HANDSHAKE_DEADLINE_MS,
@@ -78,7 +82,7 @@ export async function listen(
   });
   server.on("tlsClientError", (_error, socket) => socket.destroy());
   server.on("secureConnection", (socket) => {
-    const peer = `${socket.remoteAddress}:${socket.remotePort}`;
+    const peer = peerOf(socket);
     // One address and port can reach two of this node's addresses at once, and must not share an identity then.
     if (socket.remotePort === undefined || peers.has(peer)) return void socket.destroy();
     const certificate = socket.getPeerX509Certificate();

@@ -2,16 +2,18 @@ import { parametersFaults } from "../../lib/parameters/checks.ts";
 import type { Init } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
 import {
+  type Hardware,
   type MachineStatus,
   NodeParameters,
   type NodeServiceRpc,
   type PowerResponse,
 } from "../../proto/generated/index.ts";
+import type { LogArchive } from "../insight/log-archive.ts";
 import type { PowerAction } from "../machine/machine.ts";
 import type { LogTree } from "../runtime/log-tree.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
 import type { Call, Handlers } from "./call.ts";
-import { describeRunnables, streamLogs } from "./inspection.ts";
+import { describeRunnables, streamLogs, streamPreviousLogs } from "./inspection.ts";
 
 /** Time for the answer to reach the caller before the node begins to stop. */
 const ANSWER_MS = 200;
@@ -19,7 +21,9 @@ const ANSWER_MS = 200;
 export interface NodeServiceParts {
   readonly supervisor: Pick<Supervisor, "tree">;
   readonly logs: LogTree;
+  readonly archive: LogArchive | undefined;
   readonly bootId: string;
+  hardware(): Promise<Hardware>;
   status(): Init<MachineStatus> & Pick<MachineStatus, "roles">;
   /** The parameters in force. */
   parameters(): NodeParameters | undefined;
@@ -47,8 +51,10 @@ export function nodeService(parts: NodeServiceParts): Handlers<typeof NodeServic
   };
   return {
     getStatus: () => parts.status(),
+    getHardware: () => parts.hardware(),
     getRunnables: () => ({ runnables: describeRunnables(supervisor.tree(), performance.now()) }),
     getLogs(request, { signal }) {
+      if (request.previous) return streamPreviousLogs(parts.archive, request);
       const running = supervisor.tree().map(({ name }) => name);
       return streamLogs(logs, running, request, signal);
     },

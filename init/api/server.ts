@@ -7,13 +7,14 @@ import { FORWARDED_FOR, MAX_REQUEST_BYTES, type Method, REQUEST_ID } from "../..
 import { Code, RpcError } from "../../lib/rpc/status.ts";
 import { excerpt } from "../../lib/text.ts";
 import { SERVICES } from "../../proto/generated/index.ts";
+import type { CallCounts } from "../metrics/call-counts.ts";
 import { abortable } from "../runtime/clock.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
 import { guard, type Roster } from "./admission.ts";
 import { authorize, checkDeclarations } from "./authorization.ts";
 import { type Call, notAForwarder, parseForwarded, responsesOf } from "./call.ts";
-import { listen, type ServerIdentity } from "./listener.ts";
+import { listen, peerOf, type ServerIdentity } from "./listener.ts";
 import type { Routes } from "./routes.ts";
 import { serveStandardServices } from "./standard-services.ts";
 
@@ -27,6 +28,7 @@ export interface ApiOptions {
   readonly identity: Watchable<ServerIdentity>;
   readonly roster: Watchable<Roster>;
   readonly routes: Routes;
+  readonly calls: CallCounts;
   /** Why an RPC that nothing serves here is unavailable. */
   readonly whyUnserved: () => string;
 }
@@ -44,18 +46,28 @@ export async function serveApi(scope: Scope, options: ApiOptions): Promise<void>
     "grpc.keepalive_timeout_ms": 30_000,
   });
   const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
-  const listening = listen(scope, options.port, options.identity, (socket) => injector.injectConnection(socket));
+  const connectedAt = new Map<string, number>();
+  const listening = listen(scope, options.port, options.identity, (socket) => {
+    const peer = peerOf(socket);
+    connectedAt.set(peer, performance.now());
+    socket.once("close", () => connectedAt.delete(peer));
+    injector.injectConnection(socket);
+  });
   scope.defer(() => server.forceShutdown());
   const identify = await listening;
   const raw = (bytes: Buffer): Buffer => bytes;
   for (const method of methods) {
     // On the wire every kind of call is a two-way stream. Requests stay bytes until the caller is authorized.
-    const handle = (stream: Stream): void => void answer(stream, method, identify(stream.getPeer()), options);
+    const handle = (stream: Stream): void => {
+      const [peer, began] = [stream.getPeer(), performance.now()];
+      const answered = answer(stream, method, identify(peer), connectedAt.get(peer) ?? 0, options);
+      void answered.then((code) => options.calls.add(method, code, performance.now() - began));
+    };
     server.register(method.path, handle, raw, raw, "bidi");
   }
 }
 
-function callOf(stream: Stream, peer: Principal, signal: AbortSignal): Call {
+function callOf(stream: Stream, peer: Principal, signal: AbortSignal): Omit<Call, "connectedAt"> {
   const [forwarded] = stream.metadata.get(FORWARDED_FOR);
   const requestId = String(stream.metadata.get(REQUEST_ID)[0] ?? randomUUID());
   if (requestId.length > 64) throw new RpcError(Code.INVALID_ARGUMENT, `${REQUEST_ID} is over 64 characters`);
@@ -82,7 +94,14 @@ async function soleRequest(requests: AsyncIterable<unknown>): Promise<unknown> {
   throw new RpcError(Code.INVALID_ARGUMENT, "the call carried no request");
 }
 
-async function answer(stream: Stream, method: Method, peer: Principal, options: ApiOptions): Promise<void> {
+/** Resolves to the status code that the call ended with. */
+async function answer(
+  stream: Stream,
+  method: Method,
+  peer: Principal,
+  connectedAt: number,
+  options: ApiOptions,
+): Promise<number> {
   const route = options.routes.find(method.path);
   const ended = new AbortController();
   const { signal } = ended;
@@ -93,7 +112,7 @@ async function answer(stream: Stream, method: Method, peer: Principal, options: 
   stream.once("cancelled", cancel);
 
   const respond = async (): Promise<void> => {
-    const call = callOf(stream, peer, signal);
+    const call = { ...callOf(stream, peer, signal), connectedAt };
     guard(call, method, options.roster, (refusal) => ended.abort(refusal));
     signal.throwIfAborted();
     authorize(call.caller, method);
@@ -109,11 +128,13 @@ async function answer(stream: Stream, method: Method, peer: Principal, options: 
   try {
     await abortable(signal, respond());
     stream.end();
+    return 0;
   } catch (error) {
     const code = error instanceof RpcError ? error.code : Code.INTERNAL;
     if (code === Code.INTERNAL && !signal.aborted) route?.scope.log.error(`${method.path}: ${messageOf(error)}`);
     const details = Buffer.from(excerpt(messageOf(error), MAX_STATUS_MESSAGE)).toString();
     stream.emit("error", { code, details });
+    return code;
   } finally {
     route?.scope.signal.removeEventListener("abort", withdraw);
     cancel();

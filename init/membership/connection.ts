@@ -12,6 +12,7 @@ import { contactOf } from "./contacts.ts";
 export class Connection implements CuratorConnection {
   /** Whether the leader is answering heartbeats. While it is, nobody needs to be asked who leads. */
   readonly confirmed = new Value(false);
+  answeredHeartbeats = 0;
   readonly #self: string;
   readonly #leader = new Value<Leader | undefined>(undefined);
   #channel: Channel | undefined;

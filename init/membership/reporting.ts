@@ -59,6 +59,7 @@ export function sendHeartbeats(scope: Scope, connection: Connection, report: Wat
       for await (const _ of connection.stream(CuratorRpc.heartbeat, beats(), { signal })) {
         clearTimeout(overdue);
         overdue = undefined;
+        connection.answeredHeartbeats++;
         connection.confirmed.set(true);
         succeeded();
       }

@@ -15,6 +15,14 @@ import { expectedLeases, type NetworkStatus, shortfalls, statusOf } from "./stat
 const PATIENCE_MS = 10_000;
 const RETRY_MS = 5000;
 
+/** The settings that the kernel has been brought to, as far as it would go. */
+export interface Applied {
+  readonly network: Network | null;
+  /** By `performance.now()`. */
+  readonly since: number;
+  readonly refusal: string | undefined;
+}
+
 /** What the reconciler reads and writes. It outlives a restart, so that a restart forgets nothing it must undo. */
 export interface LinksState {
   readonly network: Watchable<Network | null>;
@@ -23,6 +31,7 @@ export interface LinksState {
   readonly plan: Value<Plan>;
   readonly leases: Value<Leases>;
   readonly status: Value<NetworkStatus>;
+  readonly applied: Value<Applied | undefined>;
 }
 
 /** Runs commands, then reads the kernel's state, in one process. A command that fails does not stop the others. */
@@ -82,7 +91,12 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
 
   let first = ["link set dev lo up"];
   for await (const _ of changes(scope.signal, events, patient, state.network, state.hostname, state.leases)) {
+    const network = state.network.get();
     const { observed, blocked } = await converge(first);
+    state.applied.update((before) => {
+      const since = before?.network === network && before.refusal === blocked ? before.since : systemClock.now();
+      return { network, since, refusal: blocked };
+    });
     first = [];
     const plan = state.plan.get();
     const ours = (name: string): boolean => plan.links.some((link) => link.name === name);

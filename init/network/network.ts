@@ -5,7 +5,7 @@ import type { Network, Time } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { derive, Value, type Watchable, watch } from "../runtime/value.ts";
 import type { Lease, Leases } from "./lease.ts";
-import { runLinks } from "./links.ts";
+import { type Applied, runLinks } from "./links.ts";
 import { hostsFile, RUN_DIRECTORY, resolvConf } from "./name-files.ts";
 import { EMPTY_PLAN } from "./plan.ts";
 import { type NetworkStatus, NO_NETWORK } from "./status.ts";
@@ -28,6 +28,9 @@ export interface NetworkOptions {
 
 export interface NetworkHandle {
   readonly status: Watchable<NetworkStatus>;
+  readonly applied: Watchable<Applied | undefined>;
+  /** Uses these settings in place of the ones that the node booted with. */
+  replace(network: Network): void;
   /** Replaces the names in /etc/hosts, other than localhost. Resolves once they are in the file. */
   setHosts(entries: ReadonlyMap<string, string>): Promise<void>;
 }
@@ -46,12 +49,15 @@ export function runNetwork(
   const status = new Value<NetworkStatus>(NO_NETWORK, isDeepStrictEqual);
   const leases = new Value<Leases>(new Map(), isDeepStrictEqual);
   const plan = new Value(EMPTY_PLAN, isDeepStrictEqual);
+  const applied = new Value<Applied | undefined>(undefined);
+  const replacement = new Value<Network | undefined>(undefined);
+  const inForce = (): Network | null => replacement.get() ?? settings.get().network;
   const follow = <T>(compute: () => T): Watchable<T> =>
-    derive(scope.signal, [settings, leases, plan, status], compute, isDeepStrictEqual);
+    derive(scope.signal, [settings, replacement, leases, plan, status], compute, isDeepStrictEqual);
   const bestLeases = (): Lease[] => plan.get().links.flatMap(({ name }) => leases.get().get(name) ?? []);
-  const network = follow(() => settings.get().network);
+  const network = follow(inForce);
   const hostname = follow(() => settings.get().hostname);
-  const resolver = follow(() => resolvConf(settings.get().network?.dns, bestLeases()));
+  const resolver = follow(() => resolvConf(inForce()?.dns, bestLeases()));
   // Chrony's quick first round would be wasted before there is an address. Once it has begun, it stays.
   let online = false;
   const sources = follow((): TimeSources | undefined => {
@@ -68,7 +74,7 @@ export function runNetwork(
 
   scope.run("network", async (parent) => {
     await writeHosts();
-    parent.run("links", (links) => runLinks(links, { network, hostname, sandbox, plan, leases, status }));
+    parent.run("links", (links) => runLinks(links, { network, hostname, sandbox, plan, leases, status, applied }));
     parent.run("resolver", async (own) => {
       for await (const content of watch(own.signal, resolver)) {
         await publish("resolv.conf", content);
@@ -80,6 +86,8 @@ export function runNetwork(
   });
   return {
     status,
+    applied,
+    replace: (next) => replacement.set(next),
     setHosts(entries) {
       hosts = hostsFile(entries);
       return writeHosts();

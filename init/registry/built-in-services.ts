@@ -7,6 +7,7 @@ import type { Roster } from "../api/admission.ts";
 import type { Handlers } from "../api/call.ts";
 import type { Rpc } from "../api/routes.ts";
 import type { PowerAction } from "../machine/machine.ts";
+import type { Metrics } from "../metrics/metric.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
 import { defineService, type NodeFacts, type RoleDefinition, type ServiceRef } from "./contract.ts";
@@ -32,6 +33,7 @@ export interface LocalNode {
   /** Undefined until it is enrolled. */
   readonly credentials: Watchable<Credentials | undefined>;
   readonly curator: CuratorConnection;
+  readonly metrics: Metrics;
   /** Set once the machine is on its way down. */
   readonly powerAction: Watchable<PowerAction | undefined>;
   /** Whether the operator asked for it to go down without moving its workloads away. */

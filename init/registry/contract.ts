@@ -75,6 +75,8 @@ export function definePlugin<Config, N extends Needs = Record<never, never>>(plu
 export interface RoleDefinition {
   /** Roles that a node must also have. They are granted before this one and withdrawn after it. */
   readonly requires?: readonly string[];
+  /** The names that nodes with this role give to `LocalNode.metrics.passThrough`, for service discovery. */
+  readonly exporters?: readonly string[];
   /** Judges a change before anything is recorded. Returns the reason for refusing it, if any, within 15 s. */
   admit?(change: RoleChange): Promise<string | undefined> | string | undefined;
   /** Takes a node in. The role is active when this returns. Repeated after a failure or a change of leader. */

@@ -78,7 +78,7 @@ export function isUnder(name: string, prefix: string): boolean {
   return prefix === "" || name === prefix || name.startsWith(`${prefix}.`);
 }
 
-function matches(entry: LogEntry, query: LogQuery): boolean {
+export function matches(entry: Pick<LogEntry, "name" | "level">, query: LogQuery): boolean {
   return LEVELS.indexOf(entry.level) >= LEVELS.indexOf(query.level) && isUnder(entry.name, query.prefix);
 }
 

@@ -24,6 +24,8 @@ async function makeDurably(path: string): Promise<void> {
 export class Directories {
   /** The node's own state: its keys and what it knows of its cluster. */
   readonly node: string;
+  /** Logs that outlive a boot. */
+  readonly logs: string;
   readonly #data: string;
   readonly #run: string;
 
@@ -31,6 +33,7 @@ export class Directories {
     this.#data = data;
     this.#run = run;
     this.node = join(data, NODE);
+    this.logs = join(data, "logs");
   }
 
   makeNodeDirectory(): Promise<void> {

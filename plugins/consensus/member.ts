@@ -75,6 +75,7 @@ export async function runMember(scope: Scope, node: LocalNode, paths: MemberPath
   if (faults.length > 0) throw new Error(`etcd's member configuration is not valid: ${faults.join("; ")}`);
 
   const handle = new Handle(node, clientUrl(paths), () => role);
+  node.metrics.passThrough(scope, "etcd", () => ({ socketPath: paths.httpSocket }));
   scope.run("etcd", async (etcd) => {
     // A member that has not joined yet must name exactly the members of this moment.
     role.peers = givenRole(node)?.peers ?? role.peers;

@@ -103,6 +103,7 @@ async function revoke({ signal }: Scope, assignment: Assignment): Promise<void> 
 }
 
 export const consensusRole: RoleDefinition = {
+  exporters: ["etcd"],
   async admit({ granted, node, holders, use }) {
     const voters = holders().filter(({ phase }) => phase === RolePhase.ROLE_PHASE_ACTIVE);
     if (granted || !voters.some(({ nodeId }) => nodeId === node.id)) return undefined;

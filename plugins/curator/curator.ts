@@ -18,6 +18,7 @@ import { Gateway } from "./gateway.ts";
 import { ClusterChangesRpc, clusterChangeHandlers } from "./management-cluster.ts";
 import { NodeChangesRpc, nodeChangeHandlers } from "./management-nodes.ts";
 import { QueriesRpc, queryHandlers } from "./management-queries.ts";
+import { curatorMetrics } from "./metrics.ts";
 import { NodeCallsRpc, nodeCallHandlers } from "./node-calls.ts";
 import { RenewalRpc, renewalHandlers } from "./node-certificates.ts";
 import { LeaderTerm } from "./term.ts";
@@ -48,6 +49,7 @@ export function runCurator(scope: Scope, { node, host, consensus }: CuratorNeeds
   gateway.serve(scope, ClusterChangesRpc, (term) => clusterChangeHandlers(term, host));
   gateway.serve(scope, NodeChangesRpc, nodeChangeHandlers);
   host.announce(scope, { leader: election.leader, roster, addressOf: (nodeId) => follower.addressOf(nodeId) });
+  node.metrics.publish(scope, ...curatorMetrics(gateway.term));
 
   scope.run("lock", (own) => election.watchLock(own));
   scope.run("election", (own) =>

@@ -1,0 +1,47 @@
+import type { Server } from "node:http";
+import type { Principal } from "../../lib/certificates.ts";
+import { METRICS_PORT } from "../../lib/endpoint.ts";
+import type { Method } from "../../lib/rpc/method.ts";
+import { Permission } from "../../proto/generated/index.ts";
+import { listen, peerOf, type ServerIdentity } from "../api/listener.ts";
+import type { InventorySources } from "../insight/inventory.ts";
+import type { Membership } from "../membership/membership.ts";
+import type { RoleDefinition } from "../registry/contract.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { Watchable } from "../runtime/value.ts";
+import type { Catalogue } from "./catalogue.ts";
+import type { NodeSources } from "./node-metrics.ts";
+
+/** To the permission check, a scrape is one more call. */
+const SCRAPE = { path: "reading metrics", permission: Permission.PERMISSION_READ };
+
+export type MetricsSources = NodeSources &
+  InventorySources & {
+    readonly membership: Pick<Membership, "connection">;
+    readonly catalogue: Catalogue;
+    readonly roles: ReadonlyMap<string, RoleDefinition>;
+  };
+
+export interface Guard {
+  readonly identity: Watchable<ServerIdentity>;
+  /** The API's own check. Throws if the caller may not make the call. */
+  authorize(caller: Principal, method: Pick<Method, "path" | "permission">): void;
+}
+
+/** Opens the metrics port. All that answers on it is loaded when somebody first connects. */
+export async function serveMetrics(scope: Scope, guard: Guard, sources: MetricsSources): Promise<void> {
+  let server: Promise<Server> | undefined;
+  const load = async (): Promise<Server> => {
+    const { metricsServer } = await import("./http-server.ts");
+    const identify = await listening;
+    return metricsServer(scope, sources, ({ socket }) => guard.authorize(identify(peerOf(socket)), SCRAPE));
+  };
+  const accept: Parameters<typeof listen>[3] = (socket) => {
+    socket.on("error", () => {});
+    server ??= load();
+    void server.then((http) => socket.destroyed || http.emit("connection", socket));
+  };
+  const listening = listen(scope, METRICS_PORT, guard.identity, accept, "http/1.1");
+  await listening;
+  scope.done();
+}

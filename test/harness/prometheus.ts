@@ -1,0 +1,56 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { writeFile } from "node:fs/promises";
+import { get } from "node:https";
+import { dirname, join } from "node:path";
+import { text } from "node:stream/consumers";
+import type { LocalCluster } from "../../cli/local/cluster.ts";
+import { ANY_NODE_NAME, type Credentials, toPem } from "../../lib/certificates.ts";
+import { METRICS_PORT, parseEndpoint } from "../../lib/endpoint.ts";
+import { privateKeyPem } from "../../lib/identity.ts";
+import { testTool } from "../../setup/test-tools.mjs";
+import { scratch } from "./machines.ts";
+
+/** On the loopback of the fabric, which is the cluster's own. */
+const ADDRESS = "127.0.0.1:9090";
+export const PROMTOOL = join(dirname(testTool("prometheus")), "promtool");
+
+export interface Series {
+  labels: Record<string, string>;
+  value: number;
+}
+
+/** Runs Debian's Prometheus on a cluster's fabric until `t` ends. Resolves to a function that evaluates PromQL. */
+export async function startPrometheus(
+  t: { teardown(action: () => void): void },
+  cluster: LocalCluster,
+  configuration: string,
+): Promise<(query: string) => Promise<Series[]>> {
+  const path = join(scratch, "prometheus.yml");
+  await writeFile(path, configuration);
+  const [program, ...args] = await cluster.fabricCommand([
+    ...(["setpriv", "--pdeathsig=KILL", testTool("prometheus"), "--log.level=error"] as const),
+    ...[`--config.file=${path}`, `--storage.tsdb.path=${join(scratch, "tsdb")}`, `--web.listen-address=${ADDRESS}`],
+  ]);
+  const server = spawn(program, args, { stdio: ["ignore", "ignore", "inherit"] });
+  server.unref();
+  t.teardown(() => void server.kill("SIGKILL"));
+  return async (query) => {
+    const answer = await cluster.runInFabric([PROMTOOL, "query", "instant", "-o", "json", `http://${ADDRESS}`, query]);
+    return JSON.parse(answer).map(({ metric, value }) => ({ labels: metric, value: Number(value[1]) }));
+  };
+}
+
+/** One request to a machine's metrics port, through its forwarded port. */
+export async function scrape(
+  cluster: LocalCluster,
+  machine: string,
+  path: string,
+  { caCertificate, keys, certificate }: Pick<Credentials, "caCertificate"> & Partial<Credentials>,
+): Promise<{ status: number; body: string }> {
+  const endpoint = parseEndpoint((await cluster.machine(machine)).endpoints[METRICS_PORT]);
+  const client = keys ? { key: privateKeyPem(keys), cert: toPem(certificate) } : {};
+  const options = { ...endpoint, path, servername: ANY_NODE_NAME, ca: toPem(caCertificate), agent: false };
+  const [response] = await once(get({ ...options, ...client }), "response");
+  return { status: response.statusCode, body: await text(response) };
+}
