@@ -36,8 +36,8 @@ export interface Target extends Named {
 
 type Dialled = Target & { readonly caller: Channel };
 
-export function endpointOption(description: string): Option {
-  return new Option("--endpoint <host:port>", description).argParser((text) => {
+export function endpointOption(description: string, flag = "--endpoint"): Option {
+  return new Option(`${flag} <host:port>`, description).argParser((text) => {
     try {
       return parseEndpoint(text);
     } catch (error) {
@@ -95,6 +95,13 @@ If its console shows that ID, give the whole ID as the node.`);
   throw new Error(`${id} accepts none of your keys. Choose its cluster with --context, or read its console.`);
 }
 
+/** Whichever node of the cluster answers at an endpoint. */
+export async function reachEndpoint({ context, timeoutMs }: Session, endpoint: Endpoint): Promise<Dialled> {
+  const presented = await peekCertificates(endpoint, timeoutMs);
+  if (!sameBytes(presented.root.raw, context.credentials.caCertificate)) throw new Error("it is not of this cluster");
+  return dialNode(endpoint, presentedId(presented), context, timeoutMs);
+}
+
 /** Asks the nodes at the context's endpoints who they are. Once one fits, a silent rival is not waited out. */
 async function findAmongDialled({ context, timeoutMs }: Session, text: string): Promise<Target | undefined> {
   const found: Dialled[] = [];
@@ -115,7 +122,7 @@ async function findAmongDialled({ context, timeoutMs }: Session, text: string): 
 }
 
 /** The control plane passes calls on only to members that it can reach; any other node is dialled, if it can be. */
-async function reachRecorded({ client, context, timeoutMs }: Session, record: Node): Promise<Target> {
+export async function reachRecorded({ client, context, timeoutMs }: Session, record: Node): Promise<Target> {
   const forwarded = { id: record.id, hostname: record.hostname, caller: client, timeoutMs, record };
   if (record.state === NodeState.NODE_STATE_UP && record.health === Health.HEALTHY) return forwarded;
   const endpoint = await directEndpoint(context, record);

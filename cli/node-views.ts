@@ -1,6 +1,10 @@
 import { toMillis } from "../lib/protobuf.ts";
+import { printable } from "../lib/text.ts";
 import {
+  type Hardware,
   Health,
+  type LogEntry,
+  LogLevel,
   MachineState,
   type MachineStatus,
   Node,
@@ -11,7 +15,8 @@ import {
   RunnableState,
 } from "../proto/generated/index.ts";
 import { formatDuration } from "./duration.ts";
-import { type Json, shortName, toJson } from "./messages.ts";
+import { hardwareFacts, linkLine } from "./hardware-views.ts";
+import { formatTime, type Json, shortName, toJson } from "./messages.ts";
 import { table } from "./output.ts";
 
 /** Canonical JSON leaves out what is empty. Scripts are promised these fields all the same. */
@@ -30,7 +35,7 @@ export function nodeJson(node: Node): Json {
   };
 }
 
-function roleList({ roles, retiringRoles }: Node, withCauses = false): string[] {
+export function roleList({ roles, retiringRoles }: Node, withCauses = false): string[] {
   const entry = (name: string, phase: string, { waitingFor }: Role): string => {
     const notes = [phase === "active" ? "" : phase, withCauses && waitingFor ? `waiting for ${waitingFor}` : ""];
     return notes.some(Boolean) ? `${name}(${notes.filter(Boolean).join(", ")})` : name;
@@ -72,7 +77,11 @@ export function factSheet(facts: Readonly<Record<string, string | readonly strin
 }
 
 /** What the cluster has on record and what the node says of itself. Either may be missing. */
-export function describeNode(record: Node | undefined, machine: MachineStatus | undefined): string {
+export function describeNode(
+  record: Node | undefined,
+  machine: MachineStatus | undefined,
+  hardware?: Hardware,
+): string {
   const status = machine?.status ?? record?.status;
   const heard = record?.timeSinceHeartbeat;
   return factSheet({
@@ -89,9 +98,8 @@ export function describeNode(record: Node | undefined, machine: MachineStatus | 
     Uptime: machine?.uptime ? formatDuration(toMillis(machine.uptime)) : undefined,
     "Init memory": machine && `${Math.round(machine.initMemoryBytes / 2 ** 20)} MiB`,
     Leader: machine?.leaderId,
-    Links: machine?.links.map(({ name, up, mac, addresses }) =>
-      [name, up ? "up" : "down", mac, ...addresses].join(" "),
-    ),
+    ...(hardware && hardwareFacts(hardware)),
+    Links: machine?.links.map((link) => linkLine(link, hardware)),
     Plugins: machine?.plugins.map(
       ({ name, state, waitingFor }) => `${name}: ${state}${waitingFor && ` (${waitingFor})`}`,
     ),
@@ -123,4 +131,9 @@ export function runnableTree(runnables: readonly Runnable[]): string {
       return [row, ...rowsUnder(runnable, indent + trunk)];
     });
   return table([["NAME", "STATE", "FOR", "RESTARTS", "PIDS", "NOTE"], ...rowsUnder(undefined, "")]);
+}
+
+export function logLine({ time, level, name, message, fields }: LogEntry): string {
+  const words = [formatTime(time), shortName(LogLevel, level).padEnd(5), `${name}:`, message, fields];
+  return printable(words.join(" ").trimEnd());
 }

@@ -2,11 +2,10 @@ import { once } from "node:events";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../lib/errors.ts";
 import { Code, failedWith } from "../../lib/rpc/status.ts";
-import { printable } from "../../lib/text.ts";
-import { LogEntry, LogLevel, MachineStatus, NodeServiceRpc, Runnable } from "../../proto/generated/index.ts";
-import { formatTime, shortName, toJson } from "../messages.ts";
+import { Hardware, LogEntry, LogLevel, MachineStatus, NodeServiceRpc, Runnable } from "../../proto/generated/index.ts";
+import { toJson } from "../messages.ts";
 import { directOption, onNode, type Target } from "../node-access.ts";
-import { describeNode, nodeJson, runnableTree } from "../node-views.ts";
+import { describeNode, logLine, nodeJson, runnableTree } from "../node-views.ts";
 import { type Format, type OutputOptions, outputOption, show, subcommand } from "../output.ts";
 import { progress } from "../terminal.ts";
 import { LOOK_MS } from "../waiting.ts";
@@ -20,6 +19,7 @@ const LEVELS = {
 
 interface LogFlags extends OutputOptions {
   follow?: boolean;
+  previous?: boolean;
   level: keyof typeof LEVELS;
   tail?: number;
 }
@@ -38,24 +38,21 @@ async function machineStatus({ id, caller, record, timeoutMs }: Target): Promise
 }
 
 async function describe(target: Target, { output }: OutputOptions): Promise<void> {
-  const { id, hostname, record } = target;
+  const { id, hostname, record, caller, timeoutMs } = target;
   const machine = await machineStatus(target);
+  const hardware = machine && (await caller.unary(NodeServiceRpc.getHardware, { nodeId: id }, { timeoutMs }));
   const json = {
     ...(record ? nodeJson(record) : { id, hostname }),
     machine: machine && toJson(MachineStatus, machine),
+    hardware: hardware && toJson(Hardware, hardware),
   };
-  show(output, json, () => describeNode(record, machine));
+  show(output, json, () => describeNode(record, machine, hardware));
 }
 
 async function services({ id, caller, timeoutMs }: Target, { output }: OutputOptions): Promise<void> {
   const { runnables } = await caller.unary(NodeServiceRpc.getRunnables, { nodeId: id }, { timeoutMs });
   const json = runnables.map((runnable) => ({ restarts: 0, pids: [], ...toJson(Runnable, runnable) }));
   show(output, json, () => runnableTree(runnables));
-}
-
-function logLine({ time, level, name, message, fields }: LogEntry): string {
-  const words = [formatTime(time), shortName(LogLevel, level).padEnd(5), `${name}:`, message, fields];
-  return printable(words.join(" ").trimEnd());
 }
 
 function printEntries(entries: readonly LogEntry[], format: Format): void {
@@ -68,8 +65,8 @@ function printEntries(entries: readonly LogEntry[], format: Format): void {
 }
 
 async function logs({ id, caller, timeoutMs }: Target, name: string | undefined, flags: LogFlags): Promise<void> {
-  const { follow, tail, output } = flags;
-  const request = { nodeId: id, name, level: LEVELS[flags.level], tail, follow };
+  const { follow, previous, tail, output } = flags;
+  const request = { nodeId: id, name, level: LEVELS[flags.level], tail, follow, previous };
   const backlog: LogEntry[] = [];
   try {
     for await (const batch of caller.stream(NodeServiceRpc.getLogs, request, follow ? {} : { timeoutMs })) {
@@ -110,6 +107,7 @@ export function addNodeStatusCommands(node: Command): void {
     "cairnctl node logs m1 role.consensus --tail 50 -f",
   )
     .option("-f, --follow", "keep printing until interrupted; as JSON, one entry to a line")
+    .addOption(new Option("--previous", "the logs of the boot before this one").conflicts("follow"))
     .addOption(new Option("--level <level>", "the least level to print").choices(Object.keys(LEVELS)).default("info"))
     .option("--tail <count>", "only so many of the latest entries", parseTail)
     .addOption(directOption())

@@ -3,6 +3,7 @@ import { subcommand } from "../output.ts";
 import { addNodeChangeCommands } from "./node-changes.ts";
 import { addNodeLifecycleCommands } from "./node-lifecycle.ts";
 import { addNodeListCommand } from "./node-list.ts";
+import { addNodeNetworkCommands } from "./node-network.ts";
 import { addNodeStatusCommands } from "./node-status.ts";
 
 export function addNodeCommands(program: Command): void {
@@ -10,5 +11,6 @@ export function addNodeCommands(program: Command): void {
   addNodeListCommand(node);
   addNodeStatusCommands(node);
   addNodeChangeCommands(node);
+  addNodeNetworkCommands(node);
   addNodeLifecycleCommands(node);
 }

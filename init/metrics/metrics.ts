@@ -1,8 +1,10 @@
 import type { Server } from "node:http";
+import type { TLSSocket } from "node:tls";
 import type { Principal } from "../../lib/certificates.ts";
 import { METRICS_PORT } from "../../lib/endpoint.ts";
-import type { Method } from "../../lib/rpc/method.ts";
 import { Permission } from "../../proto/generated/index.ts";
+import { type Roster, refusalOf } from "../api/admission.ts";
+import { authorize } from "../api/authorization.ts";
 import { listen, peerOf, type ServerIdentity } from "../api/listener.ts";
 import type { InventorySources } from "../insight/inventory.ts";
 import type { Membership } from "../membership/membership.ts";
@@ -24,8 +26,14 @@ export type MetricsSources = NodeSources &
 
 export interface Guard {
   readonly identity: Watchable<ServerIdentity>;
-  /** The API's own check. Throws if the caller may not make the call. */
-  authorize(caller: Principal, method: Pick<Method, "path" | "permission">): void;
+  readonly roster: Watchable<Roster>;
+}
+
+/** The API's own checks, made at each request. */
+function admit(caller: Principal, roster: Roster): void {
+  const refusal = refusalOf({ caller, forwardedBy: undefined }, SCRAPE, roster, Date.now());
+  if (refusal) throw refusal;
+  authorize(caller, SCRAPE);
 }
 
 /** Opens the metrics port. All that answers on it is loaded when somebody first connects. */
@@ -34,9 +42,9 @@ export async function serveMetrics(scope: Scope, guard: Guard, sources: MetricsS
   const load = async (): Promise<Server> => {
     const { metricsServer } = await import("./http-server.ts");
     const identify = await listening;
-    return metricsServer(scope, sources, ({ socket }) => guard.authorize(identify(peerOf(socket)), SCRAPE));
+    return metricsServer(scope, sources, ({ socket }) => admit(identify(peerOf(socket)), guard.roster.get()));
   };
-  const accept: Parameters<typeof listen>[3] = (socket) => {
+  const accept = (socket: TLSSocket): void => {
     socket.on("error", () => {});
     server ??= load();
     void server.then((http) => socket.destroyed || http.emit("connection", socket));

@@ -113,6 +113,14 @@ export async function runController(
       onReadiness: (ready) => status.set({ ready }),
     });
   });
+  // Kubernetes lets this group read metrics, and nothing else of note.
+  const reader = renewingIdentity(pki.cluster, { commonName: "cairn:metrics", organization: "system:monitoring" });
+  for (const [name, port] of Object.entries({ apiserver: API_SERVER_PORT, ...PORTS })) {
+    node.metrics.passThrough(scope, `kube-${name}`, async () => {
+      const { certificate: cert, key } = await reader();
+      return { protocol: "https:", host: LOOPBACK, port, ca, cert, key };
+    });
+  }
   const api = { status, client };
   runItsClients(scope, path, ca, api);
   scope.run("rbac", (own) => keepRbac(own, api));

@@ -8,7 +8,11 @@ import { KubernetesApi } from "./api.ts";
 /** Runs Kubernetes' API server, controller manager and scheduler. It keeps nothing on disk. */
 export default definePlugin({
   name: CONTROLLER_ROLE,
-  role: { requires: [CONSENSUS_ROLE], admit: admitToPodNetwork },
+  role: {
+    requires: [CONSENSUS_ROLE],
+    exporters: ["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    admit: admitToPodNetwork,
+  },
   needs: { node: LocalNode, consensus: Consensus, cluster: KubernetesCluster, place: KubernetesNode },
   provides: [KubernetesApi],
   select: ({ roles }) => (roles.has(CONTROLLER_ROLE) ? true : undefined),

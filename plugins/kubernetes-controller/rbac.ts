@@ -53,6 +53,8 @@ const BUILT_IN: readonly RbacObject[] = [
     rule("discovery.k8s.io", ["endpointslices"], READ),
   ),
   binding("cairn:dns", "cairn:dns", groups(NETWORK_GROUP)),
+  role("cairn:kubelet-metrics", rule("", ["nodes/metrics"], ["get"])),
+  binding("cairn:kubelet-metrics", "cairn:kubelet-metrics", groups(NETWORK_GROUP)),
 ];
 
 const collectionOf = (kind: RbacObject["kind"]): string => `/apis/${GROUP}/v1/${kind.toLowerCase()}s`;

@@ -9,6 +9,7 @@ import { KubernetesNode, SHUTDOWN_DRAIN_MS } from "../kubernetes-node/api.ts";
 export default definePlugin({
   name: WORKER_ROLE,
   role: {
+    exporters: ["kubelet", "cadvisor", "kube-proxy"],
     admit: admitToPodNetwork,
     async grant(_scope, { node, publish }) {
       if (!entryOf(node.roles, WORKER_ROLE)?.data.length) await publish(randomBytes(8));

@@ -11,6 +11,7 @@ import { Balancer } from "./balancer.ts";
 import { type Certified, keepCertified, newWorker, workerFile } from "./certificates.ts";
 import { cleanUp } from "./clean-up.ts";
 import { runContainerd } from "./containerd.ts";
+import { exportMetrics } from "./exporters.ts";
 import { serveImageUploads } from "./image-upload.ts";
 import { runKubelet } from "./kubelet.ts";
 import { bindDirectories, shadowTunables } from "./mounts.ts";
@@ -80,6 +81,7 @@ export async function runWorker(scope: Scope, context: WorkerContext): Promise<v
   runKubelet(scope, node, paths, place.gateway, containerd);
   runProxy(scope, node, paths, place);
   runDns(scope, paths, place);
+  exportMetrics(scope, node, paths);
   scope.run("standing", async (own) => {
     place.hasPods.set(true);
     own.defer(() => place.hasPods.set(false));

@@ -1,0 +1,128 @@
+import { type Command, InvalidArgumentError, Option } from "commander";
+import type { Endpoint } from "../../lib/endpoint.ts";
+import { MAX_DOCUMENT_BYTES, readDocument } from "../../lib/parameters/document.ts";
+import { networkFaults } from "../../lib/parameters/network-checks.ts";
+import { renderDocument } from "../../lib/parameters/render.ts";
+import { fromMillis, toMillis } from "../../lib/protobuf.ts";
+import { readUserFile, userFileName } from "../../lib/user-file.ts";
+import { Network, NetworkState, type NetworkTrial, NodeNetworkRpc } from "../../proto/generated/index.ts";
+import type { Context } from "../context-file.ts";
+import { loadContext } from "../contexts.ts";
+import { formatDuration, parseDuration } from "../duration.ts";
+import { toJson } from "../messages.ts";
+import { confirmTrial, likelyEndpoints } from "../network-change.ts";
+import { directOption, endpointOption, onNode, type Target } from "../node-access.ts";
+import { nameOf } from "../nodes.ts";
+import { type OutputOptions, outputOption, show, subcommand } from "../output.ts";
+import type { GlobalOptions } from "../program.ts";
+import { progress } from "../terminal.ts";
+import { GaveUp } from "../waiting.ts";
+
+const LEAST_TRIAL_MS = 5000;
+
+interface SetFlags {
+  revertAfter: number;
+  confirm: boolean;
+  confirmAt?: Endpoint;
+}
+
+const timeLeft = (trial: NetworkTrial): number => (trial.timeLeft ? toMillis(trial.timeLeft) : 0);
+const contextOf = (command: Command): Promise<Context> => loadContext(command.optsWithGlobals<GlobalOptions>().context);
+
+function stateOf({ id, caller, timeoutMs }: Target): Promise<NetworkState> {
+  return caller.unary(NodeNetworkRpc.getNetwork, { nodeId: id }, { timeoutMs });
+}
+
+async function openTrial(target: Target): Promise<NetworkTrial> {
+  const { trial } = await stateOf(target);
+  if (trial) return trial;
+  throw new Error(`${nameOf(target)} has no settings on trial. "cairnctl node network get" shows those in force.`);
+}
+
+async function readNetworkFile(path: string): Promise<Network> {
+  const faults = (network: Network) =>
+    networkFaults(network).map((fault) => ({ ...fault, field: fault.field.replace(/^network\.?/, "") }));
+  return readDocument(Network, userFileName(path), await readUserFile(path, MAX_DOCUMENT_BYTES), faults);
+}
+
+async function confirmAnew(context: Context, target: Target, trial: NetworkTrial, at?: Endpoint): Promise<void> {
+  const endpoints = [...(at ? [at] : []), ...(await likelyEndpoints(context, target, trial.network))];
+  const patience = { ms: timeLeft(trial), onProgress: progress };
+  await confirmTrial(context, { nodeId: target.id, trialId: trial.id }, endpoints, patience).catch((error: unknown) => {
+    if (!(error instanceof GaveUp)) throw error;
+    throw new Error(`${error.message}\nUnconfirmed, ${nameOf(target)} goes back to its stored settings by itself.`);
+  });
+  console.log(`${nameOf(target)} answers under the new settings, and has stored them.`);
+}
+
+async function get(target: Target, { output }: OutputOptions): Promise<void> {
+  const state = await stateOf(target);
+  if (state.trial) progress(`Other settings are on trial for another ${formatDuration(timeLeft(state.trial))}.`);
+  show(output, toJson(NetworkState, state), () => renderDocument(Network, state.stored ?? {}).trimEnd());
+}
+
+async function set(target: Target, path: string, flags: SetFlags, command: Command): Promise<void> {
+  const { id, caller, timeoutMs } = target;
+  const [network, context] = [await readNetworkFile(path), await contextOf(command)];
+  const request = { nodeId: id, network, revertAfter: fromMillis(flags.revertAfter) };
+  const { trial } = await caller.unary(NodeNetworkRpc.tryNetwork, request, { timeoutMs });
+  if (!trial) throw new Error(`${nameOf(target)} could not be reached under these settings, and has reverted them.`);
+  progress(
+    `${nameOf(target)} is trying the settings. Unconfirmed, they revert in ${formatDuration(flags.revertAfter)}.`,
+  );
+  if (flags.confirm) await confirmAnew(context, target, trial, flags.confirmAt);
+  else progress(`To keep them: cairnctl node network confirm ${id}`);
+}
+
+async function confirm(target: Target, _flags: unknown, command: Command): Promise<void> {
+  await confirmAnew(await contextOf(command), target, await openTrial(target));
+}
+
+async function revert(target: Target): Promise<void> {
+  const { id, caller, timeoutMs } = target;
+  const request = { nodeId: id, trialId: (await openTrial(target)).id };
+  await caller.unary(NodeNetworkRpc.revertNetwork, request, { timeoutMs });
+  console.log(`${nameOf(target)} is going back to its stored settings.`);
+}
+
+function parseTrialTime(text: string): number {
+  const ms = parseDuration(text);
+  if (ms < LEAST_TRIAL_MS || ms > parseDuration("1h")) throw new InvalidArgumentError("It must be from 5s to 1h.");
+  return ms;
+}
+
+export function addNodeNetworkCommands(node: Command): void {
+  const example = (words: string): string => `cairnctl node network ${words}`;
+  const network = subcommand(node, "network", "show and change a node's network settings", example("get m1"));
+
+  subcommand(network, "get <node>", 'print the stored settings, as "set" reads them', example("get m1 > network.yaml"))
+    .addOption(directOption())
+    .addOption(outputOption())
+    .action(onNode(get));
+
+  subcommand(
+    network,
+    "set <node> <file>",
+    "try new settings, and store them only if the node can still be reached",
+    example("set m1 network.yaml"),
+  )
+    .addOption(
+      new Option("--revert-after <duration>", "how long the node waits to be reached")
+        .argParser(parseTrialTime)
+        .default(60_000, "1m"),
+    )
+    .option("--no-confirm", 'leave the settings on trial, for "confirm" or "revert"')
+    .addOption(
+      endpointOption("also look for the node here under its new settings", "--confirm-at").conflicts("confirm"),
+    )
+    .addOption(directOption())
+    .action(onNode(set));
+
+  subcommand(network, "confirm <node>", "store the settings that are on trial", example("confirm m1"))
+    .addOption(directOption())
+    .action(onNode(confirm));
+
+  subcommand(network, "revert <node>", "end a trial now, and go back to the stored settings", example("revert m1"))
+    .addOption(directOption())
+    .action(onNode(revert));
+}

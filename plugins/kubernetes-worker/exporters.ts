@@ -1,0 +1,18 @@
+import { readFile } from "node:fs/promises";
+import type { LocalNode, Scope } from "../../init/plugin.ts";
+import type { WorkerPaths } from "./paths.ts";
+
+/** Where the programs serve their metrics by default. */
+const KUBELET = { protocol: "https:", host: "127.0.0.1", port: 10250 };
+const PROXY = { host: "127.0.0.1", port: 10249 };
+
+/** A kubelet's own identity may not read its metrics, so the worker's other one does. */
+export function exportMetrics(scope: Scope, { id, metrics }: LocalNode, paths: WorkerPaths): void {
+  const fromKubelet = (path: string) => async () => {
+    const [ca, identity] = await Promise.all([readFile(paths.ca), readFile(paths.networkIdentity)]);
+    return { ...KUBELET, path, servername: id, ca, cert: identity, key: identity };
+  };
+  metrics.passThrough(scope, "kubelet", fromKubelet("/metrics"));
+  metrics.passThrough(scope, "cadvisor", fromKubelet("/metrics/cadvisor"));
+  metrics.passThrough(scope, "kube-proxy", () => PROXY);
+}
