@@ -107,8 +107,15 @@ export function describeNode(
   });
 }
 
-/** Draws the supervision tree. A runnable hangs from the longest name that its own begins with. */
-export function runnableTree(runnables: readonly Runnable[]): string {
+export interface Branch {
+  readonly runnable: Runnable;
+  readonly parent: Runnable | undefined;
+  /** The lines that lead to it. */
+  readonly prefix: string;
+}
+
+/** The supervision tree from top to bottom. A runnable hangs from the longest name that its own begins with. */
+export function branchesOf(runnables: readonly Runnable[]): Branch[] {
   const parentOf = ({ name }: Runnable): Runnable | undefined =>
     runnables.findLast((other) => name.startsWith(`${other.name}.`));
   const children = new Map<Runnable | undefined, Runnable[]>();
@@ -116,21 +123,27 @@ export function runnableTree(runnables: readonly Runnable[]): string {
     const parent = parentOf(runnable);
     children.set(parent, [...(children.get(parent) ?? []), runnable]);
   }
-  const rowsUnder = (parent: Runnable | undefined, indent: string): string[][] =>
+  const under = (parent: Runnable | undefined, indent: string): Branch[] =>
     (children.get(parent) ?? []).flatMap((runnable, index, { length }) => {
       const [branch, trunk] = !parent ? ["", ""] : index === length - 1 ? ["└─ ", "   "] : ["├─ ", "│  "];
-      const { name, state, timeInState, restarts, pids, problem, lastError } = runnable;
-      const row = [
-        indent + branch + name,
-        shortName(RunnableState, state),
-        formatDuration(timeInState ? toMillis(timeInState) : 0),
-        String(restarts),
-        pids.join(",") || "-",
-        problem || (lastError && `last error: ${lastError}`),
-      ];
-      return [row, ...rowsUnder(runnable, indent + trunk)];
+      return [{ runnable, parent, prefix: indent + branch }, ...under(runnable, indent + trunk)];
     });
-  return table([["NAME", "STATE", "FOR", "RESTARTS", "PIDS", "NOTE"], ...rowsUnder(undefined, "")]);
+  return under(undefined, "");
+}
+
+export function runnableTree(runnables: readonly Runnable[]): string {
+  const rows = branchesOf(runnables).map(({ runnable, prefix }) => {
+    const { name, state, timeInState, restarts, pids, problem, lastError } = runnable;
+    return [
+      prefix + name,
+      shortName(RunnableState, state),
+      formatDuration(timeInState ? toMillis(timeInState) : 0),
+      String(restarts),
+      pids.join(",") || "-",
+      problem || (lastError && `last error: ${lastError}`),
+    ];
+  });
+  return table([["NAME", "STATE", "FOR", "RESTARTS", "PIDS", "NOTE"], ...rows]);
 }
 
 export function logLine({ time, level, name, message, fields }: LogEntry): string {

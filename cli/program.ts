@@ -22,6 +22,7 @@ const COMMANDS: Readonly<Record<string, () => Promise<AddCommands>>> = {
   user: async () => (await import("./commands/user.ts")).addUserCommands,
   context: async () => (await import("./commands/context.ts")).addContextCommands,
   kubeconfig: async () => (await import("./commands/kubeconfig.ts")).addKubeconfigCommand,
+  dashboard: async () => (await import("./commands/dashboard.ts")).addDashboardCommand,
   support: async () => (await import("./commands/support.ts")).addSupportCommand,
   completion: async () => (await import("./commands/completion.ts")).addCompletionCommands,
   manual: async () => (await import("./commands/manual.ts")).addManualCommand,

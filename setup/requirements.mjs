@@ -30,6 +30,7 @@ export const REQUIREMENTS = [
   { debian: "nftables", programs: ["nft"], purposes: FABRIC },
   { debian: "iproute2", programs: ["ip"], purposes: FABRIC },
   { debian: "slirp4netns", programs: ["slirp4netns"], purposes: FABRIC },
+  { debian: "tmux", programs: ["tmux"], purposes: ["test"] },
   { debian: "bsdutils", programs: ["script"], purposes: ["test"] },
   { debian: "cryptsetup-bin", programs: ["cryptsetup"], purposes: ["test"] },
   { debian: "tpm2-tools", programs: ["tpm2"], purposes: ["test"] },

@@ -1,0 +1,96 @@
+// The top of the dashboard: the cluster, its update and its nodes.
+import { Health, type Node, NodeState, RolloutPhase, RolloutState } from "../../proto/generated/index.ts";
+import { shortName } from "../messages.ts";
+import { roleList } from "../node-views.ts";
+import { unreadiness } from "../nodes.ts";
+import type { Line, Span, Style } from "./line.ts";
+import type { Board } from "./state.ts";
+
+const BAR_COLUMNS = 12;
+const MAX_CELL = 24;
+const MAX_PROBLEM_ROWS = 3;
+
+const words = (name: string): string => name.toLowerCase().replaceAll("_", " ");
+export const shortId = (id: string): string => id.replace(/^(cairn-.{8}).*/, "$1");
+export const labelOf = ({ id, hostname }: Node): string => (hostname === id ? shortId(id) : hostname);
+
+export function headline({ context, nodes, leaderId, problems, clusterFault }: Board): Line {
+  const leader = nodes.find(({ id }) => id === leaderId);
+  const title: Span = [`Cairn: ${context}  `, "title"];
+  if (clusterFault) return [title, ["no control plane", "bad"], [leader ? "  the nodes are as last seen" : ""]];
+  if (!problems) return [title, ["connecting", "dim"]];
+  const up = nodes.filter(({ health }) => health === Health.HEALTHY).length;
+  const verdict: Span = problems.length === 0 ? ["healthy", "good"] : ["not healthy", "bad"];
+  return [title, verdict, [`  ${up}/${nodes.length} nodes up  leader: ${leader ? labelOf(leader) : "none"}`]];
+}
+
+export function updateLines({ rollout }: Board): Line[] {
+  const { ROLLOUT_STATE_DONE, ROLLOUT_STATE_ABORTED, ROLLOUT_STATE_HALTED } = RolloutState;
+  if (!rollout || [ROLLOUT_STATE_DONE, ROLLOUT_STATE_ABORTED].includes(rollout.state)) return [];
+  const { version, state, nodes, detail } = rollout;
+  const done = nodes.filter(({ phase }) => phase === RolloutPhase.ROLLOUT_PHASE_UPDATED).length;
+  const bar = "█".repeat(Math.floor((BAR_COLUMNS * done) / Math.max(1, nodes.length))).padEnd(BAR_COLUMNS, "░");
+  const standing = `${words(shortName(RolloutState, state))}${detail && `: ${detail}`}`;
+  return [
+    [
+      [`Update to ${version} ${bar} ${done}/${nodes.length} `],
+      [standing, state === ROLLOUT_STATE_HALTED ? "bad" : "warn"],
+    ],
+  ];
+}
+
+export function problemLines({ problems = [], clusterFault, nodes }: Board, room: number): Line[] {
+  const named = (text: string): string =>
+    text.replace(/(?:\S+ \()?(cairn-[\da-f]{32})\)?/g, (whole, id) => {
+      const node = nodes.find((each) => each.id === id);
+      return node && (whole === id || whole === `${node.hostname} (${id})`) ? labelOf(node) : whole;
+    });
+  const all = clusterFault ? [clusterFault] : problems;
+  const shown = all.slice(0, Math.min(room, MAX_PROBLEM_ROWS));
+  const more = all.length > shown.length ? `(+${all.length - shown.length}) ` : "";
+  return shown.map((text, index) => [[`! ${index === shown.length - 1 ? more : ""}${named(text)}`, "warn"]]);
+}
+
+function condition(node: Node): [string, Style] {
+  if (node.state !== NodeState.NODE_STATE_UP) return [words(shortName(NodeState, node.state)), "dim"];
+  if (node.health === Health.HEARTBEAT_TIMEOUT) return ["down", "bad"];
+  if (node.health !== Health.HEALTHY) return ["unknown", "warn"];
+  return unreadiness(node) || node.report?.problems.length ? ["degraded", "warn"] : ["healthy", "good"];
+}
+
+/** The header, and the `count` nodes around the chosen one. */
+export function nodeLines(board: Board, count: number, wide: boolean): Line[] {
+  const { nodes, chosenId, leaderId, rollout, clusterFault } = board;
+  const chosen = nodes.findIndex(({ id }) => id === chosenId);
+  const first = Math.max(0, Math.min(nodes.length - count, chosen - Math.floor(count / 2)));
+  const updating = updateLines(board).length > 0;
+  const cellsOf = (node: Node): Span[] => {
+    const [health, style] = condition(node);
+    const phase = rollout?.nodes.find(({ id }) => id === node.id)?.phase;
+    const roles = roleList(node).map((role) => (wide ? role : role.replace(/^kubernetes-/, "")));
+    return [
+      [labelOf(node) + (node.id === leaderId ? " *" : "")],
+      ...(wide ? [[shortId(node.id)] as const] : []),
+      [health, clusterFault ? "dim" : style],
+      [node.status?.externalAddress || "-"],
+      [node.status?.version || "-"],
+      ...(updating ? [[phase ? words(shortName(RolloutPhase, phase)) : "-"] as const] : []),
+      [roles.join(",") || "-"],
+    ];
+  };
+  const name = count < nodes.length ? `NODE ${chosen + 1}/${nodes.length}` : "NODE";
+  const titles = [name, wide ? "ID" : [], "HEALTH", "ADDRESS", "VERSION", updating ? "UPDATE" : [], "ROLES"].flat();
+  const shown = nodes.slice(first, first + count);
+  const rows = [titles.map((title): Span => [title, "bold"]), ...shown.map(cellsOf)];
+  const widths = titles.map((_, column) => Math.max(...rows.map((row) => row[column]?.[0].length ?? 0)));
+  return rows.map((row, index) => {
+    const isChosen = index > 0 && shown[index - 1]?.id === chosenId;
+    const cells = row.map(([text, style = "plain"], column): Span => {
+      const width = column === 0 && !wide ? Math.min(MAX_CELL, widths[0] ?? 0) : (widths[column] ?? 0);
+      // Hostnames tend to differ at their ends.
+      const cell = text.length > width ? `…${text.slice(1 - width)}` : text;
+      return [column === row.length - 1 ? cell : cell.padEnd(width + 2), isChosen && column === 0 ? "chosen" : style];
+    });
+    return [[isChosen ? "> " : "  "], ...cells];
+  });
+}
