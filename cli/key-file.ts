@@ -1,5 +1,9 @@
-import { createPrivateKey, X509Certificate } from "node:crypto";
-import { messageOf } from "../lib/errors.ts";
+import { createPrivateKey, randomBytes, X509Certificate } from "node:crypto";
+import { existsSync } from "node:fs";
+import { link, mkdir, rm } from "node:fs/promises";
+import { dirname } from "node:path";
+import { hasCode, messageOf } from "../lib/errors.ts";
+import { syncDirectory, writeAtomically } from "../lib/files.ts";
 import { type KeyPair, keyPairFromSeed } from "../lib/identity.ts";
 import { printable } from "../lib/text.ts";
 import { readUserText, userFileName } from "../lib/user-file.ts";
@@ -9,6 +13,23 @@ const MAX_BYTES = 64 * 1024;
 
 export function renderKeyFile(fields: Readonly<Record<string, unknown>>): string {
   return `${JSON.stringify({ format: FORMAT, ...fields }, null, 2)}\n`;
+}
+
+/** Makes a key file if there is none. Of several commands at once, all end up with the same. */
+export async function ensureKeyFile(path: string, fields: () => Record<string, unknown>): Promise<void> {
+  if (existsSync(path)) return;
+  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  const draft = `${path}.${randomBytes(4).toString("hex")}.new`;
+  await writeAtomically(draft, renderKeyFile(fields()));
+  try {
+    // Unlike a rename, a link never replaces a key that is there.
+    await link(draft, path);
+  } catch (error) {
+    if (!hasCode(error, "EEXIST")) throw error;
+  } finally {
+    await rm(draft);
+  }
+  await syncDirectory(dirname(path));
 }
 
 function parseObject(text: string): Record<string, unknown> {

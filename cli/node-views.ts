@@ -13,6 +13,8 @@ import {
   RolePhase,
   type Runnable,
   RunnableState,
+  type Slot,
+  SlotState,
 } from "../proto/generated/index.ts";
 import { formatDuration } from "./duration.ts";
 import { hardwareFacts, linkLine } from "./hardware-views.ts";
@@ -76,6 +78,11 @@ export function factSheet(facts: Readonly<Record<string, string | readonly strin
   );
 }
 
+function describeSlot({ state, version, running, failure }: Slot): string {
+  const condition = shortName(SlotState, state).toLowerCase().replace("_", " ");
+  return [version, running && "running", failure ? `${condition}: ${failure}` : condition].filter(Boolean).join(", ");
+}
+
 /** What the cluster has on record and what the node says of itself. Either may be missing. */
 export function describeNode(
   record: Node | undefined,
@@ -94,6 +101,7 @@ export function describeNode(
     Labels: record && labelList(record),
     Address: status?.externalAddress,
     Version: status?.version,
+    ...Object.fromEntries(status?.slots.map((slot) => [`Slot ${slot.name}`, describeSlot(slot)]) ?? []),
     "Boot ID": status?.bootId,
     Uptime: machine?.uptime ? formatDuration(toMillis(machine.uptime)) : undefined,
     "Init memory": machine && `${Math.round(machine.initMemoryBytes / 2 ** 20)} MiB`,

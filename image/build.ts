@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
+import { VERSION_PATTERN } from "../lib/slot-entries.ts";
 import { excerpt } from "../lib/text.ts";
 import { hold } from "./cache.ts";
 import { unpackConda } from "./conda.ts";
@@ -12,8 +13,9 @@ import { readCurrentLock } from "./lock.ts";
 import { bundlePlugins, extendLock } from "./plugins.ts";
 import { type Job, run } from "./programs.ts";
 import { projectPath } from "./project.ts";
-import { buildTree } from "./root.ts";
+import { buildBase, buildTree } from "./root.ts";
 import type { Supply } from "./selection.ts";
+import { buildBaseSystem, type System } from "./system.ts";
 
 export interface BuildOptions extends Job {
   /** Defaults to the package's version. */
@@ -33,6 +35,12 @@ export interface BuiltImage {
   version: string;
   raw: string;
   manifest: string;
+  /** The unified kernel image. */
+  kernel: string;
+  /** How much of slot A is in use. */
+  systemBytes: number;
+  /** The file system that the slot's is an extension of. */
+  base: string;
 }
 
 export interface BuiltRoot {
@@ -46,12 +54,13 @@ interface Foundation {
   init: string;
   wanted: WantedPackage[];
   supply: Supply;
+  base: string;
   root: string;
 }
 
-/** Why a text cannot be a version, if it cannot. Versions end up in file names and in os-release. */
+/** Why a text cannot be a version, if it cannot. */
 export function versionProblem(version: string): string | undefined {
-  if (/^[A-Za-z0-9][A-Za-z0-9._~-]{0,63}$/.test(version)) return undefined;
+  if (VERSION_PATTERN.test(version)) return undefined;
   return `"${excerpt(version)}" is not a version. Use up to 64 letters, digits and . _ ~ -, such as 1.4.0.`;
 }
 
@@ -78,7 +87,8 @@ async function buildFoundation(options: BuildOptions): Promise<Foundation> {
   const lock = await readCurrentLock(listed);
   const debian = await unpackDebian(await extendLock(lock.debian, extra, options), options.strict ?? false, options);
   const supply = { debian, conda: await unpackConda(lock.conda, options) };
-  return { version, init, wanted, supply, root: await buildTree(supply, wanted, version, options) };
+  const base = await buildBase(supply, wanted, options);
+  return { version, init, wanted, supply, base, root: await buildTree(base, version, options) };
 }
 
 /** Builds the root file system for the sandbox, or finds it in the cache. Several processes may call this at once. */
@@ -90,9 +100,14 @@ export async function buildRoot(options: BuildOptions): Promise<BuiltRoot> {
 
 /** Builds the disk image, or finds it in the cache. Several processes may call this at once. */
 export async function buildImage(options: BuildOptions): Promise<BuiltImage> {
-  const { version, init, wanted, supply, root } = await buildFoundation(options);
+  const foundation = await buildFoundation(options);
+  const { version, init, wanted, supply, root } = foundation;
+  const debian = supply.debian.tree;
+  const base = await buildBaseSystem(debian, foundation.base, options);
   const initramfs = await buildInitramfs(supply, wanted, options);
-  const disk = await buildDisk({ debian: supply.debian.tree, tree: join(root, "tree"), initramfs, init }, options);
+  const disk = await buildDisk({ debian, tree: join(root, "tree"), base, version, initramfs, init }, options);
   if (options.heldBy) await hold(disk, options.heldBy);
-  return { version, raw: join(disk, "cairn.raw"), manifest: join(disk, "manifest.json") };
+  const system: System = JSON.parse(await readFile(join(disk, "system.json"), "utf8"));
+  const files = { raw: join(disk, "cairn.raw"), manifest: join(disk, "manifest.json"), kernel: join(disk, "kernel.efi") };
+  return { version, ...files, systemBytes: system.bytes, base };
 }

@@ -4,6 +4,8 @@ import { NODE, NODE_SNAPSHOT } from "./node-snapshot.ts";
 import { type Job, runFrom } from "./programs.ts";
 
 const CODE_CACHE = "/usr/lib/cairn/init.v8cache";
+/** What `installInit` writes, from the top of the tree. */
+export const INIT_FILES = ["init", CODE_CACHE.slice(1)];
 
 /** Compiles every function without running any. V8 accepts a cache only under the flags it was saved with. */
 const COMPILER = `

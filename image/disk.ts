@@ -1,12 +1,13 @@
-import { copyFile, mkdir, readFile, rm, stat, truncate, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, readFile, rename, rm, truncate, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { IMAGE_BYTES, SLOT_A } from "../lib/disk-layout.ts";
 import { cached, sha256, sources } from "./cache.ts";
-import { installInit } from "./code-cache.ts";
+import { INIT_FILES, installInit } from "./code-cache.ts";
 import { createEsp } from "./esp.ts";
-import { guidFrom, writePartitionTable } from "./partition-table.ts";
-import { type Job, run, runFrom } from "./programs.ts";
-import { linkTree, MANIFEST_PATH } from "./root.ts";
+import { writePartitionTable } from "./partition-table.ts";
+import { type Job, run } from "./programs.ts";
+import { linkTree, MANIFEST_PATH, OS_RELEASE_PATH } from "./root.ts";
+import { buildSystem } from "./system.ts";
 import { bootLoader, buildUnifiedKernel } from "./unified-kernel.ts";
 
 export interface DiskParts {
@@ -14,30 +15,20 @@ export interface DiskParts {
   debian: string;
   /** The root file system, with an empty /init. */
   tree: string;
+  /** A file system with all of `tree` that is the same in every version. */
+  base: string;
+  version: string;
   initramfs: string;
   init: string;
 }
 
-const RECIPE = ["disk", "code-cache", "esp", "partition-table", "unified-kernel"].map((name) => `image/${name}.ts`);
+const RECIPE = ["disk", "code-cache", "esp", "partition-table", "system", "unified-kernel"].map((name) => `image/${name}.ts`);
 
-/** Uncompressed: it is made in a second, and a node pages programs in without spending processor time on it. */
-async function writeSystem(debian: string, tree: string, image: string, seed: string, job: Job): Promise<void> {
-  const system = `${tree}.erofs`;
-  const options = ["--quiet", "--all-root", "-b4096", "-x-1", "-T0", `-U${guidFrom(`${seed} system`)}`];
-  await runFrom(debian, "usr/bin/mkfs.erofs", [...options, system, tree], job);
-  const { size } = await stat(system);
-  if (size > SLOT_A.sizeBytes) {
-    throw new Error(`The root takes ${size} bytes and a slot holds ${SLOT_A.sizeBytes}. Trim image/packages.txt.`);
-  }
-  const placement = [`seek=${SLOT_A.startBytes}`, "oflag=seek_bytes", "conv=notrunc,sparse"];
-  await run("dd", [`if=${system}`, `of=${image}`, "bs=1M", ...placement], job);
-}
-
-/** The cache entry that holds cairn.raw and manifest.json. */
+/** The cache entry that holds cairn.raw, kernel.efi, manifest.json and system.json. */
 export async function buildDisk(parts: DiskParts, job: Job): Promise<string> {
   const bundle = await readFile(parts.init, "utf8");
   const stages = [parts.tree, parts.initramfs].map((path) => basename(dirname(path)));
-  const inputs = [stages, sha256(bundle), await sources("lib/disk-layout.ts", ...RECIPE)];
+  const inputs = [stages, sha256(bundle), await sources("lib/disk-layout.ts", "lib/slot-entries.ts", ...RECIPE)];
   return cached("disk", inputs, job, async (directory) => {
     job.onProgress("Building the disk image");
     const [image, scratch] = [join(directory, "cairn.raw"), join(directory, "scratch")];
@@ -49,10 +40,15 @@ export async function buildDisk(parts: DiskParts, job: Job): Promise<string> {
     await writeFile(image, "");
     await truncate(image, IMAGE_BYTES);
     await writePartitionTable(image, seed);
-    await writeSystem(parts.debian, tree, image, seed, job);
-    const osRelease = join(tree, "usr/lib/os-release");
-    const kernel = await buildUnifiedKernel(parts.debian, { osRelease, initramfs: parts.initramfs }, scratch);
-    await createEsp(image, { loader: bootLoader(parts.debian), kernel });
+    const slot = join(scratch, "slot");
+    const additions = [...INIT_FILES, MANIFEST_PATH, OS_RELEASE_PATH];
+    const system = await buildSystem(parts.debian, { base: parts.base, tree, additions }, slot, job);
+    const placement = [`seek=${SLOT_A.startBytes}`, "oflag=seek_bytes", "conv=notrunc,sparse"];
+    await run("dd", [`if=${slot}`, `of=${image}`, "bs=1M", ...placement], job);
+    const kernel = await buildUnifiedKernel(parts.debian, { system, initramfs: parts.initramfs }, scratch);
+    await createEsp(image, parts.version, { loader: bootLoader(parts.debian), kernel });
+    await rename(kernel, join(directory, "kernel.efi"));
+    await writeFile(join(directory, "system.json"), JSON.stringify(system));
     await copyFile(join(tree, MANIFEST_PATH), join(directory, "manifest.json"));
     await rm(scratch, { recursive: true });
   });

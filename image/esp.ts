@@ -2,6 +2,7 @@ import { mkdir, mkdtemp, open, readdir, readFile, rm, writeFile } from "node:fs/
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { ESP, ESP_LABEL, SECTOR_BYTES } from "../lib/disk-layout.ts";
+import { ENTRY_DIRECTORY, entryName } from "../lib/slot-entries.ts";
 import { run } from "./programs.ts";
 
 /** FAT's earliest date, 1980, so that the build's time stays out of the image. */
@@ -26,11 +27,12 @@ export async function putFileOnEsp(image: string, path: string, content: Uint8Ar
 }
 
 /** Makes the ESP's file system in a partitioned image, with the boot loader and slot A's kernel. */
-export async function createEsp(image: string, files: { loader: string; kernel: string }): Promise<void> {
+export async function createEsp(image: string, version: string, files: { loader: string; kernel: string }): Promise<void> {
   const place = [`--offset=${ESP.startBytes / SECTOR_BYTES}`, image, String(ESP.sizeBytes / 1024)];
   // 2 KiB is the largest cluster with which a partition of this size is still FAT32.
   await run("mkfs.fat", ["-F", "32", "-s", "4", "--invariant", "-n", ESP_LABEL, ...place]);
   await putFileOnEsp(image, "EFI/BOOT/BOOTX64.EFI", await readFile(files.loader));
-  await putFileOnEsp(image, "EFI/Linux/cairn-a.efi", await readFile(files.kernel));
+  const entry = entryName({ generation: 1, slot: "a", version, kind: "good" });
+  await putFileOnEsp(image, join(ENTRY_DIRECTORY, entry), await readFile(files.kernel));
   await putFileOnEsp(image, "loader/loader.conf", "timeout 0\neditor no\nauto-entries no\n");
 }

@@ -1,12 +1,15 @@
 import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
+import type { KeyPair } from "../lib/identity.ts";
 import type { BuiltImage } from "./build.ts";
+import { writeBundle } from "./bundle.ts";
 import { type Job, run } from "./programs.ts";
 
 export interface ExportedImage {
   version: string;
   raw: string;
   qcow2: string;
+  bundle: string;
   manifest: string;
 }
 
@@ -15,17 +18,18 @@ export async function copySparse(from: string, to: string, { signal }: Job): Pro
   await run("cp", ["--sparse=always", "--no-preserve=mode", "--", from, to], { signal });
 }
 
-/** Puts an image into the absolute path `directory` as raw and qcow2, with its manifest. Each file appears whole. */
-export async function exportImage(image: BuiltImage, directory: string, job: Job): Promise<ExportedImage> {
+/** Puts an image into the absolute path `directory` in all its forms. Each file appears whole. */
+export async function exportImage(image: BuiltImage, signer: KeyPair, directory: string, job: Job): Promise<ExportedImage> {
   const { version } = image;
   const named = (extension: string): string => join(directory, `cairn-${version}.${extension}`);
-  const files = { raw: named("raw"), qcow2: named("qcow2"), manifest: named("manifest.json") };
-  job.onProgress(`Writing the raw and qcow2 images to ${directory}`);
+  const files = { raw: named("raw"), qcow2: named("qcow2"), bundle: named("bundle"), manifest: named("manifest.json") };
+  job.onProgress(`Writing the raw and qcow2 images and the update bundle to ${directory}`);
   await mkdir(directory, { recursive: true });
   const scratch = await mkdtemp(join(directory, ".cairn-"));
   try {
     await copySparse(image.raw, join(scratch, "raw"), job);
     await run("qemu-img", ["convert", "-f", "raw", "-O", "qcow2", image.raw, join(scratch, "qcow2")], job);
+    await writeBundle(image, signer, join(scratch, "bundle"), job);
     await copySparse(image.manifest, join(scratch, "manifest"), job);
     for (const [name, path] of Object.entries(files)) await rename(join(scratch, name), path);
   } finally {

@@ -1,5 +1,5 @@
 #!/usr/bin/busybox sh
-# PID 1 of the initramfs: finds the disk that the firmware booted, mounts its system slot and hands over to /init.
+# PID 1 of the initramfs: finds the disk that the firmware booted, mounts its slot under dm-verity and hands over to /init.
 # Starting a program is slow under emulation, so the usual path starts few.
 
 export PATH=/usr/bin:/usr/sbin
@@ -85,32 +85,88 @@ find_disk() {
   done
 }
 
+# Maps the slot as /dev/mapper/$1. Further words are dm-verity's options.
+map_slot() {
+  local name=$1 blocks=${verity%:*}
+  shift
+  DM_DISABLE_UDEV=1 dmsetup create "$name" --readonly --table \
+    "0 $((blocks * 8)) verity 1 $device $device 4096 4096 $blocks $blocks blake2b-512 ${verity#*:} - $# $*"
+}
+
+slot_is_whole() {
+  map_slot cairn-check && dd if=/dev/mapper/cairn-check of=/dev/null bs=1M 2>/dev/null || return 1
+  DM_DISABLE_UDEV=1 dmsetup remove cairn-check || :
+}
+
+# Takes this slot out of the boot order and reboots, if the other is good. lib/slot-entries.ts explains the names.
+give_up_slot() {
+  local other file
+  if modprobe -a vfat nls_cp437 nls_ascii nls_utf8 && mount -t vfat "${partitions}1" /root; then
+    cd /root/EFI/Linux
+    for other in cairn-*.efi; do
+      case $other in *+* | cairn-$generation-*) continue ;; esac
+      say "The system in slot $slot is damaged. Falling back to $other."
+      for file in cairn-$generation-*.efi; do
+        other=${file%.efi}
+        echo "it is damaged: a block of its root cannot be read, or does not match its hash" >"${other%+*}.failed"
+        sync
+        rm "$file"
+      done
+      cd / && umount /root && reboot -f
+    done
+    cd / && umount /root
+  fi
+  say "The system in slot $slot is damaged, and the other slot holds no good one. This machine has stopped."
+  while :; do sleep 3600; done
+}
+
+# A system on trial may hang before it gets as far as feeding the watchdog. Killed, this program leaves it running.
+arm_watchdog() {
+  load_drivers pci acpi platform
+  [ -e /dev/watchdog0 ] || modprobe softdog soft_panic=1
+  timeout -s KILL 1 watchdog -F -T 120 -t 60 /dev/watchdog0 2>/dev/null
+}
+
 # BusyBox finds its own commands through /proc.
 /usr/bin/busybox mount -t proc -o nosuid,nodev,noexec proc /proc
 mount -t devtmpfs -o nosuid,mode=755 dev /dev
 mount -t sysfs -o nosuid,nodev,noexec sys /sys
-modprobe -a crc32c_generic efivarfs erofs
+modprobe -a crc32c_generic efivarfs erofs efi-pstore blake2b_generic dm-verity
 mount -t efivarfs -o ro efivarfs $EFI
 
 read -r command_line </proc/cmdline
-case " $command_line " in
-*" cairn.slot=a "*) partition=2 ;;
-*" cairn.slot=b "*) partition=3 ;;
-*) fail "The kernel's command line has no cairn.slot." ;;
-esac
+verity=${command_line#*cairn.verity=}
+verity=${verity%% *}
 
-# A variable is four bytes of attributes, then its value; this one is UTF-16.
+# A variable is four bytes of attributes, then its value; these two are UTF-16.
+selected=$(tr -dc '0-9a-z-' <$EFI/LoaderEntrySelected-$SYSTEMD)
+IFS=- read -r _ generation slot _ <<END
+$selected
+END
+case $slot in
+a) partition=2 ;;
+b) partition=3 ;;
+*) fail "The boot loader did not say which slot it started. Boot from the disk, in UEFI mode." ;;
+esac
 esp=$(tr -dc '0-9A-Fa-f-' <$EFI/LoaderDevicePartUUID-$SYSTEMD | tr a-f A-F)
 [ -n "$esp" ] || fail "The boot loader did not say which disk it ran from. Boot from the disk, in UEFI mode."
 entry=$(hexdump -e '1/4 "%x " 1/2 "%04X"' $EFI/BootCurrent-$GLOBAL 2>/dev/null)
 boot_entry=$(hexdump -v -e '1/1 "%02x"' "$EFI/Boot${entry#* }-$GLOBAL" 2>/dev/null)
 
 find_disk
-case $disk in *[0-9]) slot=/dev/${disk}p$partition ;; *) slot=/dev/$disk$partition ;; esac
-mount -t erofs -o ro "$slot" /root || fail "The system on $slot cannot be mounted. Write the image to the disk again."
+case $disk in *[0-9]) partitions=/dev/${disk}p ;; *) partitions=/dev/$disk ;; esac
+device=$partitions$partition
+
+# A changed block panics the kernel, which leaves its log in the firmware until an init has read it. So after any panic
+# the whole slot is checked first.
+set -- $EFI/dump-type0-*
+[ ! -e "$1" ] || slot_is_whole || give_up_slot
+[ ! -e $EFI/LoaderBootCountPath-$SYSTEMD ] || arm_watchdog
+map_slot cairn-root panic_on_corruption && mount -t erofs -o ro /dev/mapper/cairn-root /root ||
+  fail "The system on $device cannot be mounted."
 
 umount $EFI
 mount -t tmpfs -o nosuid,nodev,mode=755 run /root/run
 for name in dev sys proc; do mount -o move /$name /root/$name; done
-export CAIRN_BOOT_DISK=$disk
+export CAIRN_BOOT_DISK=$disk CAIRN_BOOT_SLOT=$slot
 exec /usr/bin/busybox switch_root /root /init

@@ -23,6 +23,7 @@ const LINKS = {
 };
 const RECIPE = ["root", "selection", "kernel", "node-snapshot", "container-image"].map((name) => `image/${name}.ts`);
 export const MANIFEST_PATH = "usr/lib/cairn/manifest.json";
+export const OS_RELEASE_PATH = "usr/lib/os-release";
 
 export interface Manifest {
   version: string;
@@ -52,7 +53,7 @@ function shippedPackages(supply: Supply, selections: readonly Selection[], kerne
 }
 
 /** All of the root that does not depend on the version or on init: the slow part. */
-async function buildBase(supply: Supply, wanted: readonly WantedPackage[], job: Job): Promise<string> {
+export async function buildBase(supply: Supply, wanted: readonly WantedPackage[], job: Job): Promise<string> {
   const modules = (await readModules()).root;
   const overlay = await readdir(projectPath("image/root"), { recursive: true, withFileTypes: true });
   const files = overlay.filter((entry) => entry.isFile()).map(({ parentPath, name }) => join(parentPath, name));
@@ -95,19 +96,13 @@ function osRelease(version: string): string {
 }
 
 /** The cache entry whose `tree` is the root file system of one version, with an empty /init. */
-export async function buildTree(
-  supply: Supply,
-  wanted: readonly WantedPackage[],
-  version: string,
-  job: Job,
-): Promise<string> {
-  const base = await buildBase(supply, wanted, job);
+export function buildTree(base: string, version: string, job: Job): Promise<string> {
   return cached("root", [basename(base), version], job, async (directory) => {
     const tree = join(directory, "tree");
     await linkTree(join(base, "tree"), tree);
     const manifest: Manifest = { version, ...JSON.parse(await readFile(join(base, "contents.json"), "utf8")) };
     await writeFile(join(tree, MANIFEST_PATH), `${JSON.stringify(manifest, null, 2)}\n`);
-    await writeFile(join(tree, "usr/lib/os-release"), osRelease(version));
+    await writeFile(join(tree, OS_RELEASE_PATH), osRelease(version));
     await writeFile(join(tree, "init"), "", { mode: 0o755 });
     await normaliseModes(tree);
   });

@@ -2,12 +2,12 @@ import { stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { kernelRelease } from "./kernel.ts";
 import { run } from "./programs.ts";
+import type { System } from "./system.ts";
 
 const EFI_PROGRAMS = "usr/lib/systemd/boot/efi";
 const PAGE = 4096;
 
 const COMMAND_LINE = [
-  "cairn.slot=a",
   // The last console named is /dev/console.
   "console=tty0",
   "console=ttyS0,115200",
@@ -16,6 +16,9 @@ const COMMAND_LINE = [
   // The ciphers' self-tests matter only in FIPS mode, and slow every boot.
   "cryptomgr.notests",
 ].join(" ");
+
+/** systemd-boot orders entries by this version first. It never changes, so that their file names decide. */
+const OS_RELEASE = "ID=cairn\nPRETTY_NAME=Cairn\nVERSION_ID=1\n";
 
 export const bootLoader = (debian: string): string => join(debian, EFI_PROGRAMS, "systemd-bootx64.efi");
 
@@ -28,13 +31,15 @@ async function endOfSections(program: string): Promise<number> {
 /** Joins systemd's EFI stub, the kernel, its command line and the initramfs into one EFI program in `directory`. */
 export async function buildUnifiedKernel(
   debian: string,
-  parts: { osRelease: string; initramfs: string },
+  parts: { system: System; initramfs: string },
   directory: string,
 ): Promise<string> {
   const stub = join(debian, EFI_PROGRAMS, "linuxx64.efi.stub");
-  await writeFile(join(directory, "cmdline"), COMMAND_LINE);
+  const { dataBlocks, rootHash } = parts.system;
+  await writeFile(join(directory, "cmdline"), `cairn.verity=${dataBlocks}:${rootHash} ${COMMAND_LINE}`);
+  await writeFile(join(directory, "osrel"), OS_RELEASE);
   const sections = {
-    ".osrel": parts.osRelease,
+    ".osrel": join(directory, "osrel"),
     ".cmdline": join(directory, "cmdline"),
     ".initrd": parts.initramfs,
     // Last, because the kernel may use memory past the end of its file.

@@ -15,12 +15,14 @@ import { derive, until, Value } from "./runtime/value.ts";
 import { Shutdown } from "./shutdown.ts";
 import { diskOf } from "./storage/disk.ts";
 import { Storage } from "./storage/storage.ts";
+import { superviseBoot } from "./update/boot.ts";
 
 /** Loaded once storage and the network are under way, which need none of them. */
 async function plugins(): Promise<Plugin[]> {
   const modules = [
     await import("../plugins/consensus/plugin.ts"),
     await import("../plugins/curator/plugin.ts"),
+    await import("../plugins/rollout/plugin.ts"),
     await import("../plugins/kubernetes-cluster/plugin.ts"),
     await import("../plugins/kubernetes-node/plugin.ts"),
     await import("../plugins/kubernetes-controller/plugin.ts"),
@@ -52,6 +54,7 @@ async function main(machine: Machine): Promise<void> {
     const { progress } = storage;
     root.run("storage", (scope) => storage.run(scope));
     root.run("fatal-errors", (scope) => fatalErrors.recall(scope));
+    const boot = superviseBoot({ machine, supervisor, logs, shutdown, esp: disk.esp });
 
     const addresses = new Value<readonly string[]>([]);
     const standing = new Value<Partial<Summary>>({});
@@ -75,7 +78,7 @@ async function main(machine: Machine): Promise<void> {
 
     const { runNode, runDamagedNode } = await import("./node.ts");
     const show = (rows: Partial<Summary>): void => standing.set(rows);
-    const booted = { machine, supervisor, logs, shutdown, storage, esp: disk.esp, network, reached, show };
+    const booted = { ...boot, machine, supervisor, logs, shutdown, storage, esp: disk.esp, network, reached, show };
     const opened = await until(
       root.signal,
       progress,

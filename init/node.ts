@@ -39,9 +39,12 @@ import type { Directories } from "./storage/directories.ts";
 import type { Esp } from "./storage/esp.ts";
 import type { Storage } from "./storage/storage.ts";
 import { Timekeeper } from "./time/timekeeper.ts";
+import { type Boot, reportFitness } from "./update/boot.ts";
+import { createUpdater, serveUpdates } from "./update/update-service.ts";
+import type { Updater } from "./update/updater.ts";
 
 /** A machine that has booted as far as its storage and network. */
-export interface Booted {
+export interface Booted extends Boot {
   readonly machine: Machine;
   readonly supervisor: Supervisor;
   readonly logs: LogTree;
@@ -57,6 +60,7 @@ interface Api {
   readonly id: string;
   readonly routes: Routes;
   readonly self: SelfReport;
+  readonly updater: Updater;
   readonly membership: Membership | undefined;
   /** Absent while the node's storage is not open. */
   readonly insight?: Pick<MetricsSources, "catalogue" | "roles" | "dataDirectory"> & { readonly archive: LogArchive };
@@ -65,7 +69,7 @@ interface Api {
   provisional(): Promise<ServerIdentity>;
 }
 
-function runApi(booted: Booted, { id, routes, self, membership, insight, parameters, provisional }: Api): void {
+function runApi(booted: Booted, { id, routes, self, updater, membership, insight, parameters, provisional }: Api): void {
   const { machine, supervisor, logs, shutdown, storage, esp } = booted;
   const whyUnserved = (): string =>
     membership?.credentials.get() ? "this node does not run the control plane" : "this node is not in a cluster yet";
@@ -89,6 +93,7 @@ function runApi(booted: Booted, { id, routes, self, membership, insight, paramet
       },
     });
     routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, id, membership, handlers));
+    serveUpdates(scope, { id, routes, updater, membership });
     const roster = membership?.roster ?? new Value(await recallRoster(esp));
     await serveApi(scope, { port: API_PORT, identity, roster, routes, calls, whyUnserved });
     booted.reached("API ready");
@@ -121,6 +126,7 @@ export function runDamagedNode(booted: Booted, parameters: NodeParameters | unde
     id,
     routes: new Routes(),
     self: new SelfReport(booted.supervisor.root.signal, sources),
+    updater: createUpdater(booted, undefined),
     membership: undefined,
     parameters: () => parameters,
     provisional: async () => provisionalIdentity(keys, parameters, await recallCa(booted.esp).catch(() => undefined)),
@@ -154,6 +160,8 @@ export async function runNode(
   const routes = new Routes();
   const catalogue = new Catalogue();
   const archive = new LogArchive(directories.logs, booted.logs);
+  const updater = createUpdater(booted, membership);
+  reportFitness(booted, membership, reconciler.states);
 
   services.provide(root.signal, LocalNode, {
     id,
@@ -167,6 +175,7 @@ export async function runNode(
     metrics: catalogue,
     powerAction: shutdown.requested,
     skipsDrain: () => shutdown.skipsDrain,
+    stageUpdate: (scope, turn, pieces) => updater.stageForRollout(scope, turn, pieces),
     serve: (scope, rpc, handlers) => routes.serve(scope, rpc, handlers),
   });
   services.provide(root.signal, ControlPlaneHost, {
@@ -187,6 +196,7 @@ export async function runNode(
     id,
     routes,
     self,
+    updater,
     membership,
     insight: { archive, catalogue, roles: registry.roles, dataDirectory: directories.node },
     parameters,

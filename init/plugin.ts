@@ -1,7 +1,7 @@
 // All of init that a plugin may use.
 export { type ClusterConfiguration, Health, type Node, NodeState, RolePhase } from "../proto/generated/index.ts";
 export { mayForward, type Roster } from "./api/admission.ts";
-export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, responsesOf } from "./api/call.ts";
+export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, requireControlPlane, responsesOf } from "./api/call.ts";
 export type { AnyHandler, Rpc } from "./api/routes.ts";
 export type { ExporterRequest, Metric, Metrics, Sample } from "./metrics/metric.ts";
 export {
@@ -35,3 +35,4 @@ export type { Child, Runnable, Scope } from "./runtime/scope.ts";
 export { changes, derive, nextChange, until, Value, type Watchable, watch } from "./runtime/value.ts";
 export type { PluginDirectories } from "./storage/directories.ts";
 export { StateFile } from "./storage/state-file.ts";
+export { noSlots } from "./update/slot-states.ts";

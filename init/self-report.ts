@@ -11,8 +11,9 @@ import type { NetworkStatus } from "./network/network.ts";
 import type { PluginState } from "./registry/reconciler.ts";
 import { pluginStatuses, reportOf } from "./registry/report.ts";
 import type { Supervisor } from "./runtime/supervisor.ts";
-import { derive, type Watchable } from "./runtime/value.ts";
+import { derive, Value, type Watchable } from "./runtime/value.ts";
 import type { Shutdown } from "./shutdown.ts";
+import type { BootSlots } from "./update/boot-slots.ts";
 
 const MAX_PROBLEMS = 16;
 const MAX_PROBLEM_LENGTH = 512;
@@ -28,6 +29,7 @@ export interface Sources {
   readonly machine: Machine;
   readonly supervisor: Supervisor;
   readonly shutdown: Shutdown;
+  readonly slots: BootSlots | undefined;
   readonly network: Watchable<NetworkStatus>;
   /** Undefined on a node that cannot read its state. */
   readonly membership: Membership | undefined;
@@ -45,14 +47,15 @@ export class SelfReport {
     const { machine, supervisor, shutdown, network, plugins, membership } = sources;
     this.#sources = sources;
     const { version, bootId } = machine;
+    const slots = sources.slots?.status ?? new Value([]);
     const status = (): NodeStatus => ({
       externalAddress: network.get().externalAddress,
       availableRoles: [...sources.availableRoles],
       version,
       bootId,
-      slots: [],
+      slots: slots.get(),
     });
-    this.status = derive(signal, [network], status, isDeepStrictEqual);
+    this.status = derive(signal, [network, slots], status, isDeepStrictEqual);
     const report = (): NodeReport => {
       const faults = [...(shutdown.requested.get() ? ["shutting down"] : []), ...supervisor.problems()];
       const { healthyRoles, problems } = reportOf(pluginStatuses(plugins.get(), supervisor.tree()), faults);

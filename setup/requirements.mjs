@@ -13,6 +13,7 @@ export const REQUIREMENTS = [
   { debian: "debian-archive-keyring", files: ["/usr/share/keyrings/debian-archive-keyring.gpg"], purposes: IMAGE },
   { debian: "binutils", programs: ["objcopy", "objdump", "readelf", "strip"], purposes: IMAGE },
   { debian: "xz-utils", programs: ["xz"], purposes: IMAGE },
+  { debian: "zstd", programs: ["zstd"], purposes: ["image", "test"] },
   { debian: "dosfstools", programs: ["mkfs.fat"], purposes: ["image", "qemu"] },
   { debian: "mtools", programs: ["mcopy"], purposes: ["image", "write", "qemu"] },
   { debian: "fdisk", programs: ["sfdisk"], purposes: ["image", "write", "qemu"] },

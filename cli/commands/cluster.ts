@@ -11,6 +11,7 @@ import { type OutputOptions, outputOption, show, subcommand, table } from "../ou
 import { connected, type Session } from "../session.ts";
 import { progress } from "../terminal.ts";
 import { GaveUp, waitForHealth, waitOption } from "../waiting.ts";
+import { addClusterUpdateCommands } from "./cluster-update.ts";
 
 async function configurationText(configuration: ClusterConfiguration | null): Promise<string> {
   const { renderDocument } = await import("../../lib/parameters/render.ts");
@@ -137,4 +138,6 @@ export function addClusterCommands(program: Command): void {
   )
     .addOption(outputOption())
     .action(connected(configure));
+
+  addClusterUpdateCommands(cluster);
 }

@@ -32,11 +32,14 @@ async function buildFromSource({ version, strict, plugin }: BuildFlags, job: Job
   return buildImage({ ...job, ...(await rebundleInit(job, plugin)), version, strict });
 }
 
-async function build(flags: BuildFlags & OutputOptions & { out?: string }): Promise<void> {
+async function build(flags: BuildFlags & OutputOptions & { out?: string; signingKey?: string }): Promise<void> {
   const { exportImage } = await import("../../image/export.ts");
   const directory = resolve(flags.out ?? join(cacheDirectory(), "images"));
-  const files = await asJob(async (job) => exportImage(await buildFromSource(flags, job), directory, job));
-  show(flags.output, files, () => table(Object.entries(files)));
+  const { ownSigningKey, readSigningKey } = await import("../signing-key.ts");
+  const signer = await (flags.signingKey === undefined ? ownSigningKey() : readSigningKey(flags.signingKey));
+  const files = await asJob(async (job) => exportImage(await buildFromSource(flags, job), signer, directory, job));
+  const result = { ...files, signedBy: Buffer.from(signer.publicKey).toString("base64") };
+  show(flags.output, result, () => table(Object.entries(result)));
 }
 
 async function write(name: string, flags: WriteFlags): Promise<void> {
@@ -77,10 +80,11 @@ async function lock({ upgrade = false }: { upgrade?: boolean }): Promise<void> {
 export function addImageCommands(program: Command): void {
   const image = subcommand(program, "image", "build disk images and write them to disks", "cairnctl image build");
 
-  subcommand(image, "build", "build the disk image, raw and qcow2", "cairnctl image build --version 1.4.0 --out .")
+  subcommand(image, "build", "build the disk image, raw and qcow2, and its update bundle", "cairnctl image build --version 1.4.0 --out .")
     .option("--version <version>", "the version that its nodes report (default: this package's)")
     .addOption(pluginOption())
     .option("--out <directory>", "where to put the files (default: the cache directory)")
+    .option("--signing-key <file>", "signs the bundle (default: signing-key.json in the configuration directory, made if absent)")
     .option("--strict", "refuse when a locked package version is no longer served")
     .addOption(outputOption())
     .action(build);

@@ -5,6 +5,7 @@ import { addNodeLifecycleCommands } from "./node-lifecycle.ts";
 import { addNodeListCommand } from "./node-list.ts";
 import { addNodeNetworkCommands } from "./node-network.ts";
 import { addNodeStatusCommands } from "./node-status.ts";
+import { addNodeUpdateCommands } from "./node-update.ts";
 
 export function addNodeCommands(program: Command): void {
   const node = subcommand(program, "node", "inspect and manage nodes", "cairnctl node list");
@@ -13,4 +14,5 @@ export function addNodeCommands(program: Command): void {
   addNodeChangeCommands(node);
   addNodeNetworkCommands(node);
   addNodeLifecycleCommands(node);
+  addNodeUpdateCommands(node);
 }

@@ -9,6 +9,7 @@ import { subcommand } from "../output.ts";
 import { ensureOwner, ownerPath } from "../owner.ts";
 import { invite, type TicketWish } from "../registration.ts";
 import { connected, type Session } from "../session.ts";
+import { trustingOwnKey } from "../signing-key.ts";
 import { progress, UsageError } from "../terminal.ts";
 import { addParamsCheckCommand } from "./params-check.ts";
 
@@ -33,7 +34,7 @@ function print({ output }: NodeFlags, parameters: NodeParameters): void {
 }
 
 async function bootstrap(flags: NodeFlags & { owner?: string; set?: string[] }): Promise<void> {
-  const configuration = flags.set && parseSettings(flags.set).configuration;
+  const configuration = await trustingOwnKey(flags.set && parseSettings(flags.set).configuration);
   const path = flags.owner ?? ownerPath();
   const { keys, claimSecret } = await ensureOwner(path);
   print(flags, checked(flags, { bootstrap: { ownerPublicKey: keys.publicKey, claimSecret, configuration } }));

@@ -10,6 +10,7 @@ import { saveContext } from "../contexts.ts";
 import { ensureOwner, ownerPath } from "../owner.ts";
 import { invite } from "../registration.ts";
 import { openSession, type Session } from "../session.ts";
+import { trustingOwnKey } from "../signing-key.ts";
 import { type Patience, waitForHealth } from "../waiting.ts";
 import type { LocalCluster, MachineOptions } from "./cluster.ts";
 import { admit, bootMachine, identify, type LocalNode, waitForRegistration } from "./enrolment.ts";
@@ -87,7 +88,7 @@ export async function foundCluster(
 ): Promise<{ session: Session; nodes: LocalNode[] }> {
   const { signal, onProgress } = patience;
   const { controlPlanes, workers, kubernetes } = founding;
-  const configuration = configurationFor(cluster, founding.configuration);
+  const configuration = await trustingOwnKey(configurationFor(cluster, founding.configuration));
   const { keys, claimSecret } = await ensureOwner(ownerPath(cluster.directory));
   onProgress?.("Booting the first machine");
   const bootstrap = { ownerPublicKey: keys.publicKey, claimSecret, configuration };

@@ -49,6 +49,7 @@ export function hardwareMachine(kernel: Kernel, version: string, bootDisk: strin
     version,
     bootId: readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim(),
     bootDisk,
+    bootSlot: process.env.CAIRN_BOOT_SLOT === "b" ? "b" : "a",
     consoles: openConsoles(kernel),
     devices,
     wallClock: { isSynchronised: () => kernel.isTimeSynchronised(), set: (ms) => kernel.setTime(ms) },

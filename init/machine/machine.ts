@@ -1,3 +1,4 @@
+import type { SlotName } from "../../lib/slot-entries.ts";
 import type { LogTree } from "../runtime/log-tree.ts";
 import type { Runnable, Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
@@ -35,6 +36,8 @@ export interface Machine {
   readonly bootId: string;
   /** The kernel's name for the disk that was booted, such as `vda`. A sandbox has none: it is given directories. */
   readonly bootDisk: string | undefined;
+  /** The slot that was booted. A sandbox has none. */
+  readonly bootSlot: SlotName | undefined;
   readonly consoles: readonly ConsoleDevice[];
   /** Changes when a device has come or gone. */
   readonly devices: Watchable<number>;

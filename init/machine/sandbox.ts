@@ -19,6 +19,7 @@ export function sandboxMachine(kernel: Kernel, version: string): Machine {
     version,
     bootId,
     bootDisk: undefined,
+    bootSlot: undefined,
     consoles: [{ fd: STDOUT, drain: async () => {} }],
     devices: new Value(0),
     uptime: () => process.uptime(),

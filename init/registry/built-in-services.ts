@@ -10,6 +10,7 @@ import type { PowerAction } from "../machine/machine.ts";
 import type { Metrics } from "../metrics/metric.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
+import type { RolloutTurn } from "../update/updater.ts";
 import { defineService, type NodeFacts, type RoleDefinition, type ServiceRef } from "./contract.ts";
 
 /** The node's one connection to the curator. Calls fail with UNAVAILABLE while there is no leader, or when it changes. */
@@ -38,6 +39,8 @@ export interface LocalNode {
   readonly powerAction: Watchable<PowerAction | undefined>;
   /** Whether the operator asked for it to go down without moving its workloads away. */
   skipsDrain(): boolean;
+  /** Writes a bundle to the idle slot, as RolloutTarget.StageUpdate does. */
+  stageUpdate(scope: Scope, turn: RolloutTurn, pieces: AsyncIterable<Uint8Array>): Promise<void>;
   /** Serves RPCs on the node's API port until `scope` stops. */
   serve<R extends Rpc>(scope: Scope, rpc: R, handlers: Handlers<R>): void;
 }

@@ -1,8 +1,10 @@
-import { mkdir, rm } from "node:fs/promises";
+import { mkdir, readdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { syncDirectory, writeAtomically } from "../../lib/files.ts";
 import type { Machine } from "../machine/machine.ts";
 import { Mutex } from "../runtime/mutex.ts";
+import { execute } from "../runtime/processes.ts";
+import type { Scope } from "../runtime/scope.ts";
 import { readLimited, statIfPresent } from "./limited-read.ts";
 
 /** How to mount the ESP. A sandbox has none of this: its ESP is a directory that is always there. */
@@ -43,6 +45,18 @@ export class Esp {
     await this.use("write", async (top) => {
       await rm(join(top, name), { force: true });
       await syncDirectory(dirname(join(top, name)));
+    });
+  }
+
+  /** Mends what a power cut during a write has left, and frees the space that it lost. */
+  async repair(scope: Scope): Promise<void> {
+    const device = this.#device;
+    if (!device) return;
+    // Status 1 says that something was mended.
+    const { code } = await this.#mutex.run(() => execute(scope, "fsck.fat", ["-a", device.path], { accept: [0, 1] }));
+    if (code === 0) return;
+    await this.use("write", async (top) => {
+      for (const name of await readdir(top)) if (/^FSCK\d{4}\.REC$/i.test(name)) await rm(join(top, name));
     });
   }
 

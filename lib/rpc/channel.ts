@@ -89,10 +89,7 @@ export class Channel implements Caller {
     request: Init<Request>,
     options?: CallOptions,
   ): Promise<Response> {
-    let answer: Response | undefined;
-    for await (const response of this.stream(method, request, options)) answer = response;
-    if (answer === undefined) throw new RpcError(Code.INTERNAL, `${method.path} ended without an answer`);
-    return answer;
+    return soleAnswer(method, this.stream(method, request, options));
   }
 
   async *stream<Request, Response>(
@@ -185,4 +182,21 @@ async function* receive<Request, Response>(call: ClientDuplexStream<Request, Res
     if (response !== null) yield response;
     else await new Promise<void>((resolve) => (wake = resolve));
   }
+}
+
+/** Makes a call that streams its requests and has one answer. */
+export async function upload<Request, Response>(
+  caller: Caller,
+  method: Method<Request, Response>,
+  requests: AsyncIterable<Init<Request>>,
+  options?: CallOptions,
+): Promise<Response> {
+  return soleAnswer(method, caller.stream(method, requests, options));
+}
+
+async function soleAnswer<Response>({ path }: Pick<Method, "path">, responses: AsyncIterable<Response>): Promise<Response> {
+  let answer: Response | undefined;
+  for await (const response of responses) answer = response;
+  if (answer === undefined) throw new RpcError(Code.INTERNAL, `${path} ended without an answer`);
+  return answer;
 }

@@ -1,0 +1,73 @@
+import type { Command } from "commander";
+import { joinUpload } from "../../lib/bundle/pieces.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { upload } from "../../lib/rpc/channel.ts";
+import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { NodeServiceRpc, NodeUpdateRpc, type SlotChange, SlotState } from "../../proto/generated/index.ts";
+import { directOption, onNode, type Target } from "../node-access.ts";
+import { nameOf } from "../nodes.ts";
+import { subcommand } from "../output.ts";
+import { progress } from "../terminal.ts";
+import { NotYet, waitOption, waitUntil } from "../waiting.ts";
+
+interface WaitFlags {
+  wait: number | false;
+}
+
+/** Waits until the node has settled on a version, and throws unless that is the one it set out for. */
+async function awaitOutcome(target: Target, change: SlotChange, { wait }: WaitFlags): Promise<void> {
+  const leaving = `${nameOf(target)} is rebooting into version ${change.version}, in slot ${change.slot}.`;
+  if (wait === false) return console.log(leaving);
+  progress(leaving);
+  await waitUntil(target.hostname, { ms: wait, onProgress: progress }, async (call) => {
+    const { status, problems } = await target.caller.unary(NodeServiceRpc.getStatus, { nodeId: target.id }, call).catch((error) => {
+      throw failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED) ? new NotYet("it has not come back yet") : error;
+    });
+    const slot = status?.slots.find(({ name }) => name === change.slot);
+    if (!slot || status?.bootId === change.bootId) throw new NotYet("it has not come back yet");
+    if (!slot.running) {
+      const cause = slot.failure ? `failed: ${slot.failure}` : "was not started";
+      throw new Error(`${nameOf(target)} is back on version ${status?.version}. Version ${change.version} ${cause}`);
+    }
+    if (slot.state !== SlotState.SLOT_STATE_GOOD) throw new NotYet(slot.failure || problems.join("; "));
+  });
+  console.log(`${nameOf(target)} runs version ${change.version}.`);
+}
+
+async function update(target: Target, path: string, flags: WaitFlags): Promise<void> {
+  const { checkBundle, uploading } = await import("../bundle-upload.ts");
+  const change = await uploading(await checkBundle(path), "Finishing the slot", (pieces) =>
+    upload(target.caller, NodeUpdateRpc.installUpdate, joinUpload({ nodeId: target.id }, pieces)),
+  ).catch((error: unknown) => {
+    if (!failedWith(error, Code.UNAVAILABLE)) throw error;
+    throw new Error(`The update was cut off: ${messageOf(error)}\n"cairnctl node describe" shows what the slots hold.`);
+  });
+  await awaitOutcome(target, change, flags);
+}
+
+async function rollback(target: Target, flags: WaitFlags): Promise<void> {
+  const { id, caller, timeoutMs } = target;
+  await awaitOutcome(target, await caller.unary(NodeUpdateRpc.rollback, { nodeId: id }, { timeoutMs }), flags);
+}
+
+function withOutcomeFlags(command: Command): Command {
+  return command
+    .addOption(waitOption("it has settled on a version").default(1_800_000, "30m"))
+    .option("--no-wait", "return as soon as it begins to reboot")
+    .addOption(directOption());
+}
+
+export function addNodeUpdateCommands(node: Command): void {
+  withOutcomeFlags(
+    subcommand(
+      node,
+      "update <node> <bundle>",
+      "write a version to a node's idle slot and boot it; the node goes back by itself if it is not healthy",
+      "cairnctl node update m2 cairn-1.5.0.bundle",
+    ),
+  ).action(onNode(update));
+
+  withOutcomeFlags(
+    subcommand(node, "rollback <node>", "reboot a node into the version in its other slot", "cairnctl node rollback m2"),
+  ).action(onNode(rollback));
+}

@@ -1,0 +1,160 @@
+import { open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { syncDirectory, writeAtomically } from "../../lib/files.ts";
+import { ENTRY_DIRECTORY, entryName, parseEntryName, type SlotEntry, type SlotName } from "../../lib/slot-entries.ts";
+import { excerpt } from "../../lib/text.ts";
+import type { Slot } from "../../proto/generated/index.ts";
+import type { Scope } from "../runtime/scope.ts";
+import { Value, type Watchable } from "../runtime/value.ts";
+import type { Esp } from "../storage/esp.ts";
+import { isUnfinishedWrite } from "../storage/state-file.ts";
+import { describeSlots, entryOfSlot, type FoundEntry, isOnTrial, nextGeneration, otherSlot } from "./slot-states.ts";
+
+/** The limit that node.proto sets. */
+const MAX_FAILURE_LENGTH = 512;
+
+async function readEntries(directory: string): Promise<FoundEntry[]> {
+  const entries: FoundEntry[] = [];
+  for (const file of await readdir(directory)) {
+    const entry = parseEntryName(file);
+    const text = entry?.kind === "failed" ? await readFile(join(directory, file), "utf8") : "";
+    if (entry) entries.push({ ...entry, file, failure: excerpt(text.trim(), MAX_FAILURE_LENGTH) });
+  }
+  return entries;
+}
+
+/** Removes what a power cut leaves. Where a rename left one file two names, the repair has emptied one of them. */
+async function removeLeftovers(directory: string): Promise<void> {
+  for (const file of await readdir(directory)) {
+    const emptied = parseEntryName(file) && file.endsWith(".efi") && (await stat(join(directory, file))).size === 0;
+    if (emptied || isUnfinishedWrite(file)) await rm(join(directory, file));
+  }
+  const entries = await readEntries(directory);
+  for (const entry of entries) if (entry !== entryOfSlot(entries, entry.slot)) await rm(join(directory, entry.file));
+}
+
+/**
+ * The boot entries of the two slots. FAT has no journal, so each change touches the files of one slot only, while the
+ * other has a good entry: wherever the power fails, the machine boots.
+ */
+export class BootSlots {
+  readonly runningSlot: SlotName;
+  readonly idleSlot: SlotName;
+  readonly #esp: Pick<Esp, "use" | "repair">;
+  readonly #status = new Value<Slot[]>([], isDeepStrictEqual);
+  #entries: readonly FoundEntry[] = [];
+
+  constructor(esp: Pick<Esp, "use" | "repair">, runningSlot: SlotName) {
+    this.#esp = esp;
+    this.runningSlot = runningSlot;
+    this.idleSlot = otherSlot(runningSlot);
+  }
+
+  /** Empty until `load` has finished. */
+  get status(): Watchable<Slot[]> {
+    return this.#status;
+  }
+
+  get running(): FoundEntry | undefined {
+    return entryOfSlot(this.#entries, this.runningSlot);
+  }
+
+  get idle(): FoundEntry | undefined {
+    return entryOfSlot(this.#entries, this.idleSlot);
+  }
+
+  /** Reads the entries. An idle slot that is still on trial has lost it, and `explain` is asked how. */
+  async load(scope: Scope, explain: () => Promise<string>): Promise<void> {
+    this.#entries = await this.#esp.use("read", (top) => readEntries(join(top, ENTRY_DIRECTORY)));
+    const doubled = new Set(this.#entries.map(({ slot }) => slot)).size < this.#entries.length;
+    if (doubled || this.idle?.kind === "incomplete") await this.#repair(scope);
+    if (isOnTrial(this.idle)) {
+      await this.fail(this.idleSlot, this.idle?.kind === "tried" ? await explain() : "the boot loader did not start it");
+    }
+    this.#publish();
+  }
+
+  /** Makes the idle slot unbootable, as it must be before a byte of it is overwritten. */
+  async beginUpdate(scope: Scope, version: string): Promise<void> {
+    await this.#repair(scope);
+    const { idle, idleSlot: slot } = this;
+    const name = entryName({ generation: nextGeneration(this.#entries), slot, version, kind: "incomplete" });
+    await this.#change(async (directory) => {
+      if (idle) await rm(join(directory, idle.file));
+      await writeFile(join(directory, name), "");
+    });
+    this.#publish();
+  }
+
+  /** In one burst, so that the ESP is writable for as short a time as can be. */
+  async storeKernel(kernel: readonly Buffer[]): Promise<void> {
+    const { file: name } = this.#existing(this.idleSlot);
+    await this.#change(async (directory) => {
+      const file = await open(join(directory, name), "w");
+      try {
+        for (const piece of kernel) await file.writeFile(piece);
+        await file.sync();
+      } finally {
+        await file.close();
+      }
+    });
+  }
+
+  /** Gives the idle slot the next boot, and only that one. */
+  beginTrial(): Promise<void> {
+    return this.#rename(this.idleSlot, { kind: "untried" });
+  }
+
+  keepRunning(): Promise<void> {
+    return this.#rename(this.runningSlot, { kind: "good" });
+  }
+
+  preferIdle(): Promise<void> {
+    return this.#rename(this.idleSlot, { generation: nextGeneration(this.#entries) });
+  }
+
+  /** Takes a slot out of the boot order for good. */
+  async fail(slot: SlotName, why: string): Promise<void> {
+    const entry = this.#existing(slot);
+    await this.#change(async (directory) => {
+      await writeAtomically(join(directory, entryName({ ...entry, kind: "failed" })), `${why}\n`);
+      if (entry.kind !== "failed") await rm(join(directory, entry.file));
+    });
+    this.#publish();
+  }
+
+  async #rename(slot: SlotName, change: Partial<SlotEntry>): Promise<void> {
+    const entry = this.#existing(slot);
+    const name = entryName({ ...entry, ...change });
+    await this.#change((directory) => rename(join(directory, entry.file), join(directory, name)));
+    this.#publish();
+  }
+
+  async #repair(scope: Scope): Promise<void> {
+    await this.#esp.repair(scope);
+    await this.#change(removeLeftovers);
+  }
+
+  #change(work: (directory: string) => Promise<void>): Promise<void> {
+    return this.#esp.use("write", async (top) => {
+      const directory = join(top, ENTRY_DIRECTORY);
+      try {
+        await work(directory);
+        await syncDirectory(directory);
+      } finally {
+        this.#entries = await readEntries(directory);
+      }
+    });
+  }
+
+  #existing(slot: SlotName): FoundEntry {
+    const entry = entryOfSlot(this.#entries, slot);
+    if (!entry) throw new Error(`slot ${slot} has no entry on the ESP`);
+    return entry;
+  }
+
+  #publish(): void {
+    this.#status.set(describeSlots(this.#entries, this.runningSlot));
+  }
+}

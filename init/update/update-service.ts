@@ -1,0 +1,73 @@
+import { randomUUID } from "node:crypto";
+import { splitUpload } from "../../lib/bundle/pieces.ts";
+import { SLOT_A, SLOT_B } from "../../lib/disk-layout.ts";
+import { NodeUpdateRpc, RolloutTargetRpc } from "../../proto/generated/index.ts";
+import { type Call, requireControlPlane } from "../api/call.ts";
+import { byTarget } from "../api/node-forwarding.ts";
+import type { Routes } from "../api/routes.ts";
+import type { Machine } from "../machine/machine.ts";
+import type { Membership } from "../membership/membership.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { Shutdown } from "../shutdown.ts";
+import { partitionDevice } from "../storage/partition-table.ts";
+import type { BootSlots } from "./boot-slots.ts";
+import { unpackZstandard } from "./slot-writer.ts";
+import { Updater } from "./updater.ts";
+
+export interface UpdateParts {
+  readonly machine: Machine;
+  readonly slots: BootSlots | undefined;
+  readonly shutdown: Shutdown;
+}
+
+const callerName = ({ caller }: Call): string => (caller.kind === "stranger" ? "a stranger" : caller.name);
+
+export function createUpdater({ machine, slots, shutdown }: UpdateParts, membership: Membership | undefined): Updater {
+  return new Updater({
+    slots,
+    shutdown,
+    bootId: machine.bootId,
+    unpack: unpackZstandard,
+    deviceOf: (slot) => partitionDevice(`/dev/${machine.bootDisk}`, (slot === "a" ? SLOT_A : SLOT_B).number),
+    trustedKeys() {
+      const configuration = membership?.view.get()?.configuration;
+      return configuration ? (configuration.updateConfig?.trustedKeys ?? []) : undefined;
+    },
+  });
+}
+
+export interface UpdateApi {
+  readonly id: string;
+  readonly routes: Routes;
+  readonly updater: Updater;
+  readonly membership: Membership | undefined;
+}
+
+/** Serves updates to operators, and to the leader of a rolling update, until the scope stops. */
+export function serveUpdates(scope: Scope, { id, routes, updater, membership }: UpdateApi): void {
+  routes.serve(
+    scope,
+    NodeUpdateRpc,
+    byTarget(NodeUpdateRpc, id, membership, {
+      async installUpdate(requests, call) {
+        const ticket = randomUUID();
+        await updater.stage(scope, ticket, (await splitUpload(requests, call.signal)).pieces);
+        call.signal.throwIfAborted();
+        return updater.activate(ticket, callerName(call));
+      },
+      rollback: (_, call) => updater.rollBack(callerName(call)),
+    }),
+  );
+  routes.serve(scope, RolloutTargetRpc, {
+    async stageUpdate(requests, call) {
+      requireControlPlane(call, membership?.view.get()?.directory);
+      const { first, pieces } = await splitUpload(requests, call.signal);
+      await updater.stageForRollout(scope, first, pieces);
+      return {};
+    },
+    activateUpdate({ rolloutId }, call) {
+      requireControlPlane(call, membership?.view.get()?.directory);
+      return updater.activate(rolloutId, "the cluster's rollout");
+    },
+  });
+}

@@ -1,0 +1,111 @@
+import { checkFit, openBundle } from "../../lib/bundle/reader.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import type { SlotName } from "../../lib/slot-entries.ts";
+import type { SlotChange } from "../../proto/generated/index.ts";
+import type { Scope } from "../runtime/scope.ts";
+import type { Shutdown } from "../shutdown.ts";
+import type { BootSlots } from "./boot-slots.ts";
+import { isOnTrial, noSlots, whyNoRollback, whyNoUpdate } from "./slot-states.ts";
+import { type Unpack, writeSlot } from "./slot-writer.ts";
+
+/** Time for the answer to reach the caller before the node begins to stop. */
+const ANSWER_MS = 200;
+
+export interface UpdaterParts {
+  /** Undefined in a sandbox. */
+  readonly slots: BootSlots | undefined;
+  readonly bootId: string;
+  readonly shutdown: Pick<Shutdown, "request" | "requested">;
+  readonly unpack: Unpack;
+  deviceOf(slot: SlotName): string;
+  /** Undefined while the node does not know its cluster's configuration. */
+  trustedKeys(): readonly Uint8Array[] | undefined;
+}
+
+export interface RolloutTurn {
+  readonly rolloutId: string;
+  readonly bootId: string;
+}
+
+function refuseIf(cause: string | undefined): void {
+  if (cause) throw new RpcError(Code.FAILED_PRECONDITION, cause);
+}
+
+/** Changes the version that this node runs, one change at a time. */
+export class Updater {
+  readonly #parts: UpdaterParts;
+  #busy = false;
+  /** Who the idle slot was last written for, if that was finished. */
+  #stagedFor: string | undefined;
+  #leaving: SlotChange | undefined;
+
+  constructor(parts: UpdaterParts) {
+    this.#parts = parts;
+  }
+
+  /** Writes a bundle to the idle slot, and leaves the next boot as it is. `ticket` is for `activate`. */
+  stage(scope: Scope, ticket: string, pieces: AsyncIterable<Uint8Array>): Promise<void> {
+    return this.#alone(async (slots) => {
+      refuseIf(whyNoUpdate(slots.running));
+      const trustedKeys = this.#parts.trustedKeys();
+      refuseIf(trustedKeys ? undefined : "this node does not know its cluster's configuration, so it trusts no bundle");
+      const bundle = await openBundle(pieces);
+      checkFit(bundle, trustedKeys ?? []);
+
+      const { version } = bundle.manifest;
+      scope.log.info(`writing version ${version} to slot ${slots.idleSlot}`);
+      this.#stagedFor = undefined;
+      await slots.beginUpdate(scope, version);
+      await slots.storeKernel(await writeSlot(bundle, this.#parts.deviceOf(slots.idleSlot), this.#parts.unpack));
+      this.#stagedFor = ticket;
+      scope.log.info(`version ${version} is written`);
+    });
+  }
+
+  /** `stage` for a rollout's leader, whose knowledge may be a boot old, and who may be repeating another's request. */
+  async stageForRollout(scope: Scope, { rolloutId, bootId }: RolloutTurn, pieces: AsyncIterable<Uint8Array>): Promise<void> {
+    if (bootId !== this.#parts.bootId) throw new RpcError(Code.ABORTED, "the node has rebooted");
+    if (this.#stagedFor !== rolloutId) await this.stage(scope, rolloutId, pieces);
+  }
+
+  /** Reboots into what was staged, on trial. Safe to repeat. */
+  async activate(ticket: string, by: string): Promise<SlotChange> {
+    if (this.#leaving && this.#stagedFor === ticket) return this.#leaving;
+    return this.#alone(async (slots) => {
+      if (this.#stagedFor !== ticket) throw new RpcError(Code.NOT_FOUND, "that update has not been staged in this boot");
+      await slots.beginTrial();
+      return this.#leave(slots, `an update by ${by}`);
+    });
+  }
+
+  rollBack(by: string): Promise<SlotChange> {
+    return this.#alone(async (slots) => {
+      refuseIf(whyNoRollback(slots.idle));
+      if (isOnTrial(slots.running)) await slots.fail(slots.runningSlot, `${by} rolled it back during its trial`);
+      else await slots.preferIdle();
+      return this.#leave(slots, `a rollback by ${by}`);
+    });
+  }
+
+  #leave({ idleSlot: slot, idle }: BootSlots, why: string): SlotChange {
+    const { bootId, shutdown } = this.#parts;
+    const version = idle?.version ?? "";
+    setTimeout(() => shutdown.request("reboot", `to version ${version}, for ${why}`), ANSWER_MS);
+    this.#leaving = { bootId, slot, version };
+    return this.#leaving;
+  }
+
+  async #alone<T>(work: (slots: BootSlots) => Promise<T>): Promise<T> {
+    const { slots, shutdown } = this.#parts;
+    if (!slots) throw noSlots();
+    if (this.#leaving || shutdown.requested.get()) throw new RpcError(Code.ABORTED, "the node is shutting down");
+    if (this.#busy) throw new RpcError(Code.ABORTED, "another update is being written to this node");
+    if (slots.status.get().length === 0) throw new RpcError(Code.ABORTED, "the node has not read its boot entries yet");
+    this.#busy = true;
+    try {
+      return await work(slots);
+    } finally {
+      this.#busy = false;
+    }
+  }
+}

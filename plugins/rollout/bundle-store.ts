@@ -1,0 +1,121 @@
+import { existsSync } from "node:fs";
+import { open, readdir, rename, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { type Handlers, type LocalNode, Mutex, requireControlPlane, type Scope } from "../../init/plugin.ts";
+import { dataOf, joinUpload, readPieces } from "../../lib/bundle/pieces.ts";
+import { type Bundle, openBundle } from "../../lib/bundle/reader.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { syncDirectory } from "../../lib/files.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import { RolloutBundlesRpc, RolloutRecord } from "../../proto/generated/index.ts";
+import type { Store } from "../consensus/api.ts";
+import { calling } from "./node-calls.ts";
+import { hasEnded, KEYS } from "./rollout-ledger.ts";
+
+const ROLLOUT_ID = /^[0-9a-f-]{36}$/;
+
+export async function removeBundles(directory: string, except?: string): Promise<void> {
+  for (const name of await readdir(directory)) if (name !== except) await rm(join(directory, name), { force: true });
+}
+
+/** This node's copies of bundles, by rollout ID: that of the recorded rollout, and one that is about to replace it. */
+export class BundleStore {
+  readonly #directory: string;
+  readonly #node: LocalNode;
+  readonly #writing = new Mutex();
+  #recorded: string | undefined;
+
+  constructor(directory: string, node: LocalNode) {
+    this.#directory = directory;
+    this.#node = node;
+  }
+
+  /** The runnable that removes a bundle once its rollout has ended or been replaced. */
+  async tidy(scope: Scope, store: Store): Promise<void> {
+    scope.healthy();
+    for await (const { put } of store.follow(scope.signal, KEYS.record)) {
+      for (const record of put.map(({ value }) => RolloutRecord.decode(value))) {
+        if (this.#recorded && this.#recorded !== record.id) await rm(this.#pathOf(this.#recorded), { force: true });
+        if (hasEnded(record)) await rm(this.#pathOf(record.id), { force: true });
+        this.#recorded = record.id;
+      }
+    }
+  }
+
+  /** Resolves once the whole bundle has passed its checks and is on the disk. */
+  keep(id: string, bundle: Bundle): Promise<void> {
+    return this.#writing.run(() => this.#write(id, bundle));
+  }
+
+  /** Fetches a copy from another control-plane node, unless there is one here. */
+  obtain(id: string, signal: AbortSignal): Promise<void> {
+    return this.#writing.run(async () => {
+      if (existsSync(this.#pathOf(id))) return;
+      const peers = this.#node.view.get()?.directory?.nodes.filter((peer) => peer.id !== this.#node.id) ?? [];
+      const failures: string[] = [];
+      for (const peer of peers) {
+        try {
+          return await calling(this.#node, peer, async (channel) => {
+            const copy = channel.stream(RolloutBundlesRpc.readBundle, { rolloutId: id }, { signal });
+            await this.#write(id, await openBundle(dataOf(copy)));
+          });
+        } catch (error) {
+          signal.throwIfAborted();
+          failures.push(messageOf(error));
+        }
+      }
+      throw new RpcError(Code.UNAVAILABLE, `no copy of the bundle can be had: ${failures.join("; ") || "it is gone"}`);
+    });
+  }
+
+  read(id: string, signal: AbortSignal): AsyncIterable<Uint8Array> {
+    const path = this.#pathOf(id);
+    if (!existsSync(path)) throw new RpcError(Code.NOT_FOUND, `${this.#node.id} has no copy`);
+    return readPieces(path, signal);
+  }
+
+  handlers(scope: Scope): Handlers<typeof RolloutBundlesRpc> {
+    const node = this.#node;
+    return {
+      holdBundle: async ({ rolloutId }, call) => {
+        requireControlPlane(call, node.view.get()?.directory);
+        await this.obtain(rolloutId, call.signal);
+        return {};
+      },
+      readBundle: ({ rolloutId }, call) => {
+        requireControlPlane(call, node.view.get()?.directory);
+        return joinUpload({}, this.read(rolloutId, call.signal));
+      },
+      stageHeldBundle: async ({ rolloutId, bootId }, call) => {
+        requireControlPlane(call, node.view.get()?.directory);
+        await this.obtain(rolloutId, call.signal);
+        await node.stageUpdate(scope, { rolloutId, bootId }, this.read(rolloutId, call.signal));
+        return {};
+      },
+    };
+  }
+
+  async #write(id: string, bundle: Bundle): Promise<void> {
+    await removeBundles(this.#directory, this.#recorded);
+    const draft = `${this.#pathOf(id)}.partial`;
+    const file = await open(draft, "w", 0o600);
+    try {
+      await file.writeFile(bundle.header);
+      for await (const { packed } of bundle.chunks()) {
+        await file.writeFile(packed);
+        // etcd shares this file system, and its syncs would wait behind one large one.
+        await file.datasync();
+      }
+      await rename(draft, this.#pathOf(id));
+    } finally {
+      await file.close();
+      await rm(draft, { force: true });
+    }
+    await syncDirectory(this.#directory);
+  }
+
+  #pathOf(id: string): string {
+    if (!ROLLOUT_ID.test(id)) throw new RpcError(Code.INVALID_ARGUMENT, "rollout_id is not the ID of a rollout");
+    return join(this.#directory, id);
+  }
+}

@@ -1,0 +1,165 @@
+import { changes, type LocalNode, linked, nextChange, type Scope, sleep, Value } from "../../init/plugin.ts";
+import { joinUpload } from "../../lib/bundle/pieces.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { type Channel, upload } from "../../lib/rpc/channel.ts";
+import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { RolloutBundlesRpc, type RolloutRecord, RolloutState, RolloutTargetRpc } from "../../proto/generated/index.ts";
+import type { Consensus } from "../consensus/api.ts";
+import { CURATOR, type Term } from "../curator/api.ts";
+import type { BundleStore } from "./bundle-store.ts";
+import { calling } from "./node-calls.ts";
+import { participantsOf, type Progress } from "./participants.ts";
+import { type Participant, plan, type Step } from "./plan.ts";
+import { isOpen, type RolloutLedger } from "./rollout-ledger.ts";
+
+/** Health and quorum are looked at this often, rather than at each of a large cluster's heartbeats. */
+const LOOK_EVERY_MS = 1000;
+const RETRY_MS = 2000;
+const ACTIVATE_DEADLINE_MS = 30_000;
+const PASSING = [Code.UNAVAILABLE, Code.ABORTED, Code.DEADLINE_EXCEEDED, Code.NOT_FOUND];
+
+export interface DriverParts {
+  readonly node: LocalNode;
+  readonly consensus: Consensus;
+  readonly bundles: BundleStore;
+  readonly term: Term;
+  readonly ledger: RolloutLedger;
+}
+
+/** Carries out what `plan` decides, for as long as this node leads. */
+export class Driver {
+  readonly #parts: DriverParts;
+  readonly #progress = new Map<string, Progress>();
+  /** The latest passing failure of each node's step. */
+  readonly #setbacks = new Map<string, string>();
+  readonly #advanced = new Value(0);
+  #waitingFor = "";
+
+  constructor(parts: DriverParts) {
+    this.#parts = parts;
+  }
+
+  get detail(): string {
+    const [setback] = this.#setbacks.values();
+    return this.#waitingFor && `waiting for ${this.#waitingFor}${setback ? ` (${setback})` : ""}`;
+  }
+
+  participants(): Participant[] {
+    const { term, ledger, node } = this.#parts;
+    return participantsOf(term, node.id, ledger, this.#progress);
+  }
+
+  async run(scope: Scope, signal: AbortSignal): Promise<void> {
+    const { record } = this.#parts.ledger;
+    for await (const _ of changes(signal, record)) {
+      const rollout = record.get();
+      if (!rollout || !isOpen(rollout)) continue;
+      // A write that is under way ends with its rollout, but outlasts a pause.
+      const open = linked(signal);
+      try {
+        for (let now = record.get(); now?.id === rollout.id && isOpen(now); now = record.get()) {
+          await this.#advance(scope, now, open.signal);
+          await nextChange(signal, [record, this.#advanced], LOOK_EVERY_MS);
+        }
+      } finally {
+        open.abort();
+        this.#progress.clear();
+        this.#setbacks.clear();
+      }
+    }
+  }
+
+  async #advance(scope: Scope, rollout: RolloutRecord, signal: AbortSignal): Promise<void> {
+    const { version, maxUnavailable, state } = rollout;
+    const voters = await this.#voters();
+    const paused = state === RolloutState.ROLLOUT_STATE_PAUSED;
+    const { steps, waitingFor } = plan({ version, maxUnavailable, paused, voters, nodes: this.participants() });
+    this.#waitingFor = waitingFor;
+    for (const step of steps) await this.#take(scope, step, rollout, signal);
+  }
+
+  /** None, if etcd cannot say: then no member is rebooted. */
+  async #voters(): Promise<Map<string, boolean>> {
+    const { consensus } = this.#parts;
+    const voters = (await consensus.members().catch(() => [])).filter(({ learner }) => !learner);
+    const ask = async ({ id, nodeId }: (typeof voters)[number]): Promise<[string, boolean]> => [
+      nodeId || id,
+      nodeId !== "" && (await consensus.reachable(nodeId)),
+    ];
+    return new Map(await Promise.all(voters.map(ask)));
+  }
+
+  async #take(scope: Scope, step: Step, rollout: RolloutRecord, signal: AbortSignal): Promise<void> {
+    if (step.action === "finish") return this.#close(rollout, RolloutState.ROLLOUT_STATE_DONE);
+    const { node } = step;
+    if (step.action === "halt") return this.#close(rollout, RolloutState.ROLLOUT_STATE_HALTED, step.because, node.id);
+    const attempt = async (work: () => Promise<void>, reached: Progress["progress"]): Promise<void> => {
+      try {
+        await work();
+        if (!signal.aborted) this.#note(node, reached);
+        this.#setbacks.delete(node.id);
+      } catch (error) {
+        if (!signal.aborted) await this.#setBack(scope, node, rollout, error, signal);
+      }
+    };
+    if (step.action === "write") {
+      this.#note(node, "writing");
+      void attempt(() => this.#write(node, rollout.id, signal), "written");
+    } else if (await this.#recordReboot(node, rollout)) {
+      const options = { signal, timeoutMs: ACTIVATE_DEADLINE_MS };
+      const activate = (channel: Channel) => channel.unary(RolloutTargetRpc.activateUpdate, { rolloutId: rollout.id }, options);
+      await attempt(async () => void (await this.#call(node, activate)), "told");
+    }
+  }
+
+  async #write(node: Participant, rolloutId: string, signal: AbortSignal): Promise<void> {
+    const { bundles } = this.#parts;
+    const request = { rolloutId, bootId: node.bootId };
+    if (!node.member) await bundles.obtain(rolloutId, signal);
+    const reading = linked(signal);
+    await this.#call(node, (channel) =>
+      node.member
+        ? channel.unary(RolloutBundlesRpc.stageHeldBundle, request, { signal })
+        : upload(channel, RolloutTargetRpc.stageUpdate, joinUpload(request, bundles.read(rolloutId, reading.signal)), { signal }),
+    ).finally(() => reading.abort());
+  }
+
+  /** The intent is stored first, under the fence, and never after a pause that was asked for meanwhile. */
+  #recordReboot({ id, bootId }: Participant, { id: rolloutId, version }: RolloutRecord): Promise<boolean> {
+    return this.#parts.ledger.amend(CURATOR, (record) => {
+      if (record?.id !== rolloutId || record.state !== RolloutState.ROLLOUT_STATE_RUNNING) return undefined;
+      const event = { action: "rollout.reboot", nodeId: id, detail: version };
+      return { reboots: new Map([[id, { rolloutId, bootId }]]), event };
+    });
+  }
+
+  async #setBack(scope: Scope, node: Participant, rollout: RolloutRecord, error: unknown, signal: AbortSignal): Promise<void> {
+    const cause = `${node.name}: ${messageOf(error)}`;
+    try {
+      if (!failedWith(error, ...PASSING)) await this.#close(rollout, RolloutState.ROLLOUT_STATE_HALTED, cause, node.id);
+      this.#setbacks.set(node.id, cause);
+      await sleep(signal, RETRY_MS);
+    } catch (failure) {
+      if (!signal.aborted) scope.log.warn(`cannot halt the rollout: ${messageOf(failure)}`);
+    }
+    if (!signal.aborted) this.#note(node, "none");
+  }
+
+  async #close({ id, version }: RolloutRecord, state: RolloutState, because = "", nodeId = ""): Promise<void> {
+    await this.#parts.ledger.amend(CURATOR, (record) => {
+      if (record?.id !== id || !isOpen(record)) return undefined;
+      Object.assign(record, { state, haltedBecause: because });
+      return { record, event: { action: because ? "rollout.halt" : "rollout.finish", nodeId, detail: because || version } };
+    });
+  }
+
+  #call<T>({ id }: Participant, work: (channel: Channel) => Promise<T>): Promise<T> {
+    const { node, term } = this.#parts;
+    return calling(node, { id, address: term.state.node(id)?.status?.externalAddress }, work);
+  }
+
+  #note({ id, bootId }: Participant, progress: Progress["progress"]): void {
+    this.#progress.set(id, { bootId, progress });
+    this.#advanced.update((count) => count + 1);
+  }
+}

@@ -1,0 +1,78 @@
+import { Mutex, Value, type Watchable } from "../../init/plugin.ts";
+import { RolloutReboot, RolloutRecord, RolloutState } from "../../proto/generated/index.ts";
+import type { Operation } from "../consensus/api.ts";
+import type { Author, Change, ClusterState } from "../curator/api.ts";
+
+/** In the curator's namespace. Each node has a key of its own, so that a step's cost does not grow with the cluster. */
+export const KEYS = { record: "rollout/record", reboots: "rollout/reboots/" } as const;
+export const FORMAT_VERSION = 1;
+
+export const isOpen = ({ state }: RolloutRecord): boolean =>
+  state === RolloutState.ROLLOUT_STATE_RUNNING || state === RolloutState.ROLLOUT_STATE_PAUSED;
+
+export const hasEnded = ({ state }: RolloutRecord): boolean =>
+  state === RolloutState.ROLLOUT_STATE_DONE || state === RolloutState.ROLLOUT_STATE_ABORTED;
+
+export interface Amendment {
+  readonly record?: RolloutRecord;
+  /** By node ID. Undefined forgets one. */
+  readonly reboots?: ReadonlyMap<string, RolloutReboot | undefined>;
+  readonly event: NonNullable<Change["event"]>;
+}
+
+/** The stored part of a rollout, during one term. */
+export class RolloutLedger {
+  readonly #state: ClusterState;
+  readonly #record = new Value<RolloutRecord | undefined>(undefined);
+  readonly #reboots = new Map<string, RolloutReboot | undefined>();
+  readonly #writing = new Mutex();
+
+  static async load(state: ClusterState): Promise<RolloutLedger> {
+    const ledger = new RolloutLedger(state);
+    for (const { key, value } of (await state.transact([{ list: KEYS.record }, { list: KEYS.reboots }])).entries) {
+      if (key === KEYS.record) ledger.#record.set(RolloutRecord.decode(value));
+      else ledger.#reboots.set(key.slice(KEYS.reboots.length), RolloutReboot.decode(value));
+    }
+    const format = ledger.record.get()?.formatVersion ?? 0;
+    if (format > FORMAT_VERSION) throw new Error(`the rollout has format ${format}; update this node to read it`);
+    return ledger;
+  }
+
+  private constructor(state: ClusterState) {
+    this.#state = state;
+  }
+
+  get record(): Watchable<RolloutRecord | undefined> {
+    return this.#record;
+  }
+
+  /** The boot in which the present rollout decided to reboot a node. */
+  rebootedFrom(nodeId: string): string | undefined {
+    const reboot = this.#reboots.get(nodeId);
+    return reboot?.rolloutId === this.#record.get()?.id ? reboot?.bootId : undefined;
+  }
+
+  /** `decide` is given a copy of the record. Resolves to whether it changed anything. */
+  amend(author: Author, decide: (record: RolloutRecord | undefined) => Amendment | undefined): Promise<boolean> {
+    return this.#writing.run(async () => {
+      let made: Amendment | undefined;
+      await this.#state.change(author, () => {
+        const present = this.#record.get();
+        made = decide(present && RolloutRecord.create(present));
+        return made && { event: made.event, also: operationsOf(made) };
+      });
+      for (const [nodeId, reboot] of made?.reboots ?? []) this.#reboots.set(nodeId, reboot);
+      if (made?.record) this.#record.set(made.record);
+      return made !== undefined;
+    });
+  }
+}
+
+function operationsOf({ record, reboots = new Map() }: Amendment): Operation[] {
+  return [
+    ...(record ? [{ put: KEYS.record, value: RolloutRecord.encode(record) }] : []),
+    ...[...reboots].map(([nodeId, reboot]) =>
+      reboot ? { put: KEYS.reboots + nodeId, value: RolloutReboot.encode(reboot) } : { remove: KEYS.reboots + nodeId },
+    ),
+  ];
+}

@@ -1,0 +1,52 @@
+import { type Call, type LocalNode, linked, type PluginDirectories, type Scope, until, Value } from "../../init/plugin.ts";
+import { ClusterUpdateRpc, RolloutBundlesRpc } from "../../proto/generated/index.ts";
+import type { Consensus } from "../consensus/api.ts";
+import type { Curator, Term } from "../curator/api.ts";
+import { BundleStore } from "./bundle-store.ts";
+import { Commands } from "./commands.ts";
+import { Driver } from "./driver.ts";
+import { RolloutLedger } from "./rollout-ledger.ts";
+
+export interface RolloutNeeds {
+  readonly node: LocalNode;
+  readonly consensus: Consensus;
+  readonly curator: Curator;
+  readonly directories: PluginDirectories;
+}
+
+/** Every control-plane node keeps bundles; the leader also drives the rollout and answers operators. */
+export function runRollouts(scope: Scope, { node, consensus, curator, directories }: RolloutNeeds): void {
+  const bundles = new BundleStore(directories.persistent, node);
+  node.serve(scope, RolloutBundlesRpc, bundles.handlers(scope));
+  scope.run("bundles", (own) => bundles.tidy(own, consensus.store("curator")));
+
+  const leading = new Value<{ term: Term; commands: Commands } | undefined>(undefined);
+  curator.serve(scope, ClusterUpdateRpc, (term) => {
+    const commands = ({ signal }: Call): Promise<Commands> => until(signal, leading, (now) => now?.term === term && now.commands);
+    return {
+      startRollout: async (requests, call) => (await commands(call)).start(requests, call),
+      getRollout: async (_, call) => (await commands(call)).get(),
+      pauseRollout: async (_, call) => (await commands(call)).pause(call),
+      resumeRollout: async ({ maxUnavailable }, call) => (await commands(call)).resume(maxUnavailable, call),
+      abortRollout: async (_, call) => (await commands(call)).abort(call),
+    };
+  });
+
+  scope.run("driver", async (own) => {
+    for (own.healthy(); ; ) {
+      const term = await until(own.signal, curator.term, (now) => now?.signal.aborted === false && now);
+      const spell = linked(own.signal, term.signal);
+      try {
+        const parts = { node, consensus, bundles, term, ledger: await RolloutLedger.load(term.state) };
+        const driver = new Driver(parts);
+        leading.set({ term, commands: new Commands(parts, driver) });
+        await driver.run(own, spell.signal);
+      } catch (error) {
+        if (!term.signal.aborted) throw error;
+      } finally {
+        leading.set(undefined);
+        spell.abort();
+      }
+    }
+  });
+}
