@@ -23,7 +23,9 @@ export async function checkBundle(path: string): Promise<CheckedBundle> {
     for await (const _ of bundle.chunks());
     return { path, version: bundle.manifest.version, bytes: status.size };
   } catch (error) {
-    const cause = hasCode(error, "ENOENT") ? 'there is no such file; "cairnctl image build" makes bundles' : messageOf(error);
+    const cause = hasCode(error, "ENOENT")
+      ? 'there is no such file; "cairnctl image build" makes bundles'
+      : messageOf(error);
     throw new Error(`${path}: ${cause}. Nothing was sent.`);
   } finally {
     reading.abort();

@@ -28,6 +28,9 @@ export async function findOwner(path: string): Promise<Owner | undefined> {
 
 /** Reads the owner, making one if there is none. */
 export async function ensureOwner(path: string): Promise<Owner> {
-  await ensureKeyFile(path, () => ({ privateKey: privateKeyPem(generateKeyPair()), claimSecret: randomBytes(32).toString("base64") }));
+  await ensureKeyFile(path, () => ({
+    privateKey: privateKeyPem(generateKeyPair()),
+    claimSecret: randomBytes(32).toString("base64"),
+  }));
   return readOwner(path);
 }

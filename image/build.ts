@@ -24,6 +24,8 @@ export interface BuildOptions extends Job {
   init?: string | undefined;
   /** Debian packages beyond those in the lock. */
   extra?: readonly WantedPackage[] | undefined;
+  /** Programs of image/packages.txt to leave out. */
+  without?: readonly string[] | undefined;
   /** Refuse, instead of carrying on, when a locked version is no longer served. */
   strict?: boolean | undefined;
   /** A path, such as a local cluster's directory. While it exists, the result is not pruned from the cache. */
@@ -81,9 +83,12 @@ async function buildFoundation(options: BuildOptions): Promise<Foundation> {
   if (problem) throw new Error(problem);
   const init = resolve(options.init ?? projectPath("dist/init"));
   if (!existsSync(init)) throw new Error(`The init bundle ${init} does not exist. Run: node esbuild.config.mjs`);
-  const { extra = [] } = options;
+  const { extra = [], without = [] } = options;
   const listed = await readPackages();
-  const wanted = [...listed, ...extra];
+  const wanted = [...listed, ...extra].map((each) => ({
+    ...each,
+    take: each.take.filter((name) => !without.includes(name)),
+  }));
   const lock = await readCurrentLock(listed);
   const debian = await unpackDebian(await extendLock(lock.debian, extra, options), options.strict ?? false, options);
   const supply = { debian, conda: await unpackConda(lock.conda, options) };
@@ -108,6 +113,10 @@ export async function buildImage(options: BuildOptions): Promise<BuiltImage> {
   const disk = await buildDisk({ debian, tree: join(root, "tree"), base, version, initramfs, init }, options);
   if (options.heldBy) await hold(disk, options.heldBy);
   const system: System = JSON.parse(await readFile(join(disk, "system.json"), "utf8"));
-  const files = { raw: join(disk, "cairn.raw"), manifest: join(disk, "manifest.json"), kernel: join(disk, "kernel.efi") };
+  const files = {
+    raw: join(disk, "cairn.raw"),
+    manifest: join(disk, "manifest.json"),
+    kernel: join(disk, "kernel.efi"),
+  };
   return { version, ...files, systemBytes: system.bytes, base };
 }

@@ -34,7 +34,12 @@ async function pack(extent: Extent, directory: string, earlier: string, { signal
   const file = await open(extent.path);
   try {
     for (let at = 0; at < extent.bytes; at += CHUNK_BYTES) {
-      const { bytesRead: size } = await file.read(buffer, 0, Math.min(CHUNK_BYTES, extent.bytes - at), extent.start + at);
+      const { bytesRead: size } = await file.read(
+        buffer,
+        0,
+        Math.min(CHUNK_BYTES, extent.bytes - at),
+        extent.start + at,
+      );
       const name = sha256(buffer.subarray(0, size));
       const known = existsSync(join(earlier, `${name}.zst`));
       chunks.push({ path: join(known ? earlier : directory, `${name}.zst`), size });

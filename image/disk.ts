@@ -22,7 +22,9 @@ export interface DiskParts {
   init: string;
 }
 
-const RECIPE = ["disk", "code-cache", "esp", "partition-table", "system", "unified-kernel"].map((name) => `image/${name}.ts`);
+const RECIPE = ["disk", "code-cache", "esp", "partition-table", "system", "unified-kernel"].map(
+  (name) => `image/${name}.ts`,
+);
 
 /** The cache entry that holds cairn.raw, kernel.efi, manifest.json and system.json. */
 export async function buildDisk(parts: DiskParts, job: Job): Promise<string> {

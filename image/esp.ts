@@ -27,7 +27,11 @@ export async function putFileOnEsp(image: string, path: string, content: Uint8Ar
 }
 
 /** Makes the ESP's file system in a partitioned image, with the boot loader and slot A's kernel. */
-export async function createEsp(image: string, version: string, files: { loader: string; kernel: string }): Promise<void> {
+export async function createEsp(
+  image: string,
+  version: string,
+  files: { loader: string; kernel: string },
+): Promise<void> {
   const place = [`--offset=${ESP.startBytes / SECTOR_BYTES}`, image, String(ESP.sizeBytes / 1024)];
   // 2 KiB is the largest cluster with which a partition of this size is still FAT32.
   await run("mkfs.fat", ["-F", "32", "-s", "4", "--invariant", "-n", ESP_LABEL, ...place]);

@@ -19,7 +19,12 @@ export async function copySparse(from: string, to: string, { signal }: Job): Pro
 }
 
 /** Puts an image into the absolute path `directory` in all its forms. Each file appears whole. */
-export async function exportImage(image: BuiltImage, signer: KeyPair, directory: string, job: Job): Promise<ExportedImage> {
+export async function exportImage(
+  image: BuiltImage,
+  signer: KeyPair,
+  directory: string,
+  job: Job,
+): Promise<ExportedImage> {
   const { version } = image;
   const named = (extension: string): string => join(directory, `cairn-${version}.${extension}`);
   const files = { raw: named("raw"), qcow2: named("qcow2"), bundle: named("bundle"), manifest: named("manifest.json") };

@@ -30,7 +30,8 @@ export async function buildBaseSystem(debian: string, base: string, job: Job): P
 
 /** Each path after the directories above it, which would otherwise be given default modes. */
 function withParents(paths: readonly string[]): string[] {
-  const parents = (path: string): string[] => path.split("/").map((_, at, names) => names.slice(0, at).join("/") || ".");
+  const parents = (path: string): string[] =>
+    path.split("/").map((_, at, names) => names.slice(0, at).join("/") || ".");
   return [...new Set(paths.flatMap((path) => [...parents(path), path]))];
 }
 
@@ -45,7 +46,9 @@ export async function buildSystem(
   job: Job,
 ): Promise<System> {
   const [archive, hashFile] = [`${file}.tar`, `${file}.hash`];
-  await run("tar", ["--create", `--file=${archive}`, "--no-recursion", "--mtime=@0", ...withParents(additions)], { cwd: tree });
+  await run("tar", ["--create", `--file=${archive}`, "--no-recursion", "--mtime=@0", ...withParents(additions)], {
+    cwd: tree,
+  });
   await copyFile(base, file);
   await runFrom(debian, "usr/bin/mkfs.erofs", [...EROFS, "--incremental=data", "--tar=f", file, archive], job);
 

@@ -69,7 +69,10 @@ interface Api {
   provisional(): Promise<ServerIdentity>;
 }
 
-function runApi(booted: Booted, { id, routes, self, updater, membership, insight, parameters, provisional }: Api): void {
+function runApi(
+  booted: Booted,
+  { id, routes, self, updater, membership, insight, parameters, provisional }: Api,
+): void {
   const { machine, supervisor, logs, shutdown, storage, esp } = booted;
   const whyUnserved = (): string =>
     membership?.credentials.get() ? "this node does not run the control plane" : "this node is not in a cluster yet";

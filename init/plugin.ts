@@ -1,7 +1,7 @@
 // All of init that a plugin may use.
 export { type ClusterConfiguration, Health, type Node, NodeState, RolePhase } from "../proto/generated/index.ts";
-export { mayForward, type Roster } from "./api/admission.ts";
-export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, requireControlPlane, responsesOf } from "./api/call.ts";
+export { mayForward, type Roster, requireControlPlane } from "./api/admission.ts";
+export { type Call, forwarding, type Handlers, handlerOf, notAForwarder, responsesOf } from "./api/call.ts";
 export type { AnyHandler, Rpc } from "./api/routes.ts";
 export type { ExporterRequest, Metric, Metrics, Sample } from "./metrics/metric.ts";
 export {

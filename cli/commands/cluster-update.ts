@@ -24,9 +24,18 @@ const words = (names: Readonly<Record<number, string>>, value: number): string =
 
 function print(rollout: Rollout, { output }: OutputOptions): void {
   const { version, state, maxUnavailable, detail, nodes } = rollout;
-  const facts = { Version: version, State: words(RolloutState, state), Detail: detail || undefined, "Max unavailable": String(maxUnavailable) };
+  const facts = {
+    Version: version,
+    State: words(RolloutState, state),
+    Detail: detail || undefined,
+    "Max unavailable": String(maxUnavailable),
+  };
   const rows = nodes.map((node) => [node.id, node.hostname, node.version, words(RolloutPhase, node.phase)]);
-  show(output, toJson(Rollout, rollout), () => `${factSheet(facts)}\n\n${table([["ID", "HOSTNAME", "VERSION", "PHASE"], ...rows])}`);
+  show(
+    output,
+    toJson(Rollout, rollout),
+    () => `${factSheet(facts)}\n\n${table([["ID", "HOSTNAME", "VERSION", "PHASE"], ...rows])}`,
+  );
 }
 
 /** What has changed since an earlier look, as lines. */
@@ -34,9 +43,13 @@ function news(earlier: Rollout | undefined, now: Rollout): string[] {
   const phases = new Map(earlier?.nodes.map(({ id, phase }) => [id, phase]));
   const updated = now.nodes.filter(({ phase }) => phase === RolloutPhase.ROLLOUT_PHASE_UPDATED).length;
   const moved = now.nodes.filter(({ id, phase }) => phase !== (phases.get(id) ?? RolloutPhase.ROLLOUT_PHASE_WAITING));
-  const lines = moved.map(({ hostname, phase }) => `[${updated}/${now.nodes.length}] ${hostname}: ${words(RolloutPhase, phase)}`);
-  if (now.state === RolloutState.ROLLOUT_STATE_PAUSED && earlier?.state !== now.state) lines.push("The rollout is paused.");
-  if (now.state === RolloutState.ROLLOUT_STATE_RUNNING && now.detail && now.detail !== earlier?.detail) lines.push(`  ${now.detail}`);
+  const lines = moved.map(
+    ({ hostname, phase }) => `[${updated}/${now.nodes.length}] ${hostname}: ${words(RolloutPhase, phase)}`,
+  );
+  if (now.state === RolloutState.ROLLOUT_STATE_PAUSED && earlier?.state !== now.state)
+    lines.push("The rollout is paused.");
+  if (now.state === RolloutState.ROLLOUT_STATE_RUNNING && now.detail && now.detail !== earlier?.detail)
+    lines.push(`  ${now.detail}`);
   return lines;
 }
 
@@ -52,7 +65,8 @@ async function watch({ client }: Session, flags: Flags): Promise<void> {
     silent = !now;
     if (now) for (const line of news(seen, now)) progress(line);
     seen = now ?? seen;
-    if (now && now.state !== RolloutState.ROLLOUT_STATE_RUNNING && now.state !== RolloutState.ROLLOUT_STATE_PAUSED) break;
+    if (now && now.state !== RolloutState.ROLLOUT_STATE_RUNNING && now.state !== RolloutState.ROLLOUT_STATE_PAUSED)
+      break;
     if (flags.wait && performance.now() - started > flags.wait) {
       throw new Error(`gave up after ${formatDuration(flags.wait)} waiting for the rollout, which goes on`);
     }
@@ -61,7 +75,9 @@ async function watch({ client }: Session, flags: Flags): Promise<void> {
   print(seen, flags);
   if (seen.state === RolloutState.ROLLOUT_STATE_ABORTED) throw new Error("The rollout was aborted.");
   if (seen.state !== RolloutState.ROLLOUT_STATE_HALTED) return;
-  throw new Error(`The rollout has halted: ${seen.detail}\nStart one with a better bundle, or try again with "cairnctl cluster update resume".`);
+  throw new Error(
+    `The rollout has halted: ${seen.detail}\nStart one with a better bundle, or try again with "cairnctl cluster update resume".`,
+  );
 }
 
 async function start(session: Session, flags: Flags, path: string): Promise<void> {
@@ -80,7 +96,10 @@ function parseCount(text: string): number {
 }
 
 const maxUnavailableOption = (fallback: string): Option =>
-  new Option("--max-unavailable <count>", `how many workers may be out of service at once (default: ${fallback})`).argParser(parseCount);
+  new Option(
+    "--max-unavailable <count>",
+    `how many workers may be out of service at once (default: ${fallback})`,
+  ).argParser(parseCount);
 
 /** `update` takes the flags that it shares with its subcommands, wherever they stand. */
 function action(work: (session: Session, flags: Flags) => Promise<void>) {
@@ -117,7 +136,11 @@ export function addClusterUpdateCommands(cluster: Command): void {
   );
   add("resume", "go on after a pause or a halt; a node that failed is tried again")
     .addOption(maxUnavailableOption("as before"))
-    .action(action(async ({ client }, flags) => print(await client.unary(resumeRollout, { maxUnavailable: flags.maxUnavailable }), flags)));
+    .action(
+      action(async ({ client }, flags) =>
+        print(await client.unary(resumeRollout, { maxUnavailable: flags.maxUnavailable }), flags),
+      ),
+    );
   add("abort", "end the rollout; nodes keep the versions that they have").action(
     action(async ({ client }, flags) => print(await client.unary(abortRollout, {}), flags)),
   );

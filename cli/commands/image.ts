@@ -80,11 +80,19 @@ async function lock({ upgrade = false }: { upgrade?: boolean }): Promise<void> {
 export function addImageCommands(program: Command): void {
   const image = subcommand(program, "image", "build disk images and write them to disks", "cairnctl image build");
 
-  subcommand(image, "build", "build the disk image, raw and qcow2, and its update bundle", "cairnctl image build --version 1.4.0 --out .")
+  subcommand(
+    image,
+    "build",
+    "build the disk image, raw and qcow2, and its update bundle",
+    "cairnctl image build --version 1.4.0 --out .",
+  )
     .option("--version <version>", "the version that its nodes report (default: this package's)")
     .addOption(pluginOption())
     .option("--out <directory>", "where to put the files (default: the cache directory)")
-    .option("--signing-key <file>", "signs the bundle (default: signing-key.json in the configuration directory, made if absent)")
+    .option(
+      "--signing-key <file>",
+      "signs the bundle (default: signing-key.json in the configuration directory, made if absent)",
+    )
     .option("--strict", "refuse when a locked package version is no longer served")
     .addOption(outputOption())
     .action(build);

@@ -20,9 +20,13 @@ async function awaitOutcome(target: Target, change: SlotChange, { wait }: WaitFl
   if (wait === false) return console.log(leaving);
   progress(leaving);
   await waitUntil(target.hostname, { ms: wait, onProgress: progress }, async (call) => {
-    const { status, problems } = await target.caller.unary(NodeServiceRpc.getStatus, { nodeId: target.id }, call).catch((error) => {
-      throw failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED) ? new NotYet("it has not come back yet") : error;
-    });
+    const { status, problems } = await target.caller
+      .unary(NodeServiceRpc.getStatus, { nodeId: target.id }, call)
+      .catch((error) => {
+        throw failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
+          ? new NotYet("it has not come back yet")
+          : error;
+      });
     const slot = status?.slots.find(({ name }) => name === change.slot);
     if (!slot || status?.bootId === change.bootId) throw new NotYet("it has not come back yet");
     if (!slot.running) {
@@ -68,6 +72,11 @@ export function addNodeUpdateCommands(node: Command): void {
   ).action(onNode(update));
 
   withOutcomeFlags(
-    subcommand(node, "rollback <node>", "reboot a node into the version in its other slot", "cairnctl node rollback m2"),
+    subcommand(
+      node,
+      "rollback <node>",
+      "reboot a node into the version in its other slot",
+      "cairnctl node rollback m2",
+    ),
   ).action(onNode(rollback));
 }

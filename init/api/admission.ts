@@ -26,6 +26,12 @@ export function mayForward(directory: Directory | null | undefined, nodeId: stri
   return directory?.nodes.some(({ id, forwards }) => id === nodeId && forwards) ?? false;
 }
 
+/** Throws unless a control-plane node makes the call, in its own name. */
+export function requireControlPlane({ caller, forwardedBy }: Callers, directory: Directory | null | undefined): void {
+  if (caller.kind === "node" && mayForward(directory, caller.name) && !forwardedBy) return;
+  throw new RpcError(Code.PERMISSION_DENIED, "only control-plane nodes may make this call");
+}
+
 /** All three must agree, so that a name or a key that is used again revives no earlier certificate of another role. */
 function entryFor(caller: Principal, { access }: Roster): User | undefined {
   if (caller.kind !== "user") return undefined;

@@ -3,7 +3,6 @@ import type { Init } from "../../lib/protobuf.ts";
 import type { CallOptions } from "../../lib/rpc/channel.ts";
 import { FORWARDED_FOR, type Method, REQUEST_ID } from "../../lib/rpc/method.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
-import type { Directory } from "../../proto/generated/index.ts";
 
 /** One call that has passed the permission check. */
 export interface Call {
@@ -82,10 +81,4 @@ export function parseForwarded(header: Buffer): Principal {
 /** The answer to a forwarded call from a node that may not forward. A client can still try another endpoint. */
 export function notAForwarder(nodeId: string): RpcError {
   return new RpcError(Code.UNAVAILABLE, `${nodeId} is not a control-plane node, so it cannot pass calls on`);
-}
-
-/** Throws unless a control-plane node makes the call, in its own name. */
-export function requireControlPlane({ caller, forwardedBy }: Call, directory: Directory | null | undefined): void {
-  const listed = caller.kind === "node" && directory?.nodes.some(({ id, forwards }) => id === caller.name && forwards);
-  if (!listed || forwardedBy) throw new RpcError(Code.PERMISSION_DENIED, "only control-plane nodes may make this call");
 }

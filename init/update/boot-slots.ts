@@ -70,7 +70,10 @@ export class BootSlots {
     const doubled = new Set(this.#entries.map(({ slot }) => slot)).size < this.#entries.length;
     if (doubled || this.idle?.kind === "incomplete") await this.#repair(scope);
     if (isOnTrial(this.idle)) {
-      await this.fail(this.idleSlot, this.idle?.kind === "tried" ? await explain() : "the boot loader did not start it");
+      await this.fail(
+        this.idleSlot,
+        this.idle?.kind === "tried" ? await explain() : "the boot loader did not start it",
+      );
     }
     this.#publish();
   }

@@ -34,12 +34,20 @@ export function explainLostTrial(previousBootLog: readonly string[], resetByWatc
   return "its trial ended without a trace of why: a power cut, a reboot, or a hang that no watchdog reports";
 }
 
-export async function investigateLostTrial(signal: AbortSignal, supervisor: Supervisor, logs: LogTree): Promise<string> {
-  const heard = (): boolean => supervisor.tree().every(({ name, state }) => !WITNESSES.includes(name) || state !== "starting");
+export async function investigateLostTrial(
+  signal: AbortSignal,
+  supervisor: Supervisor,
+  logs: LogTree,
+): Promise<string> {
+  const heard = (): boolean =>
+    supervisor.tree().every(({ name, state }) => !WITNESSES.includes(name) || state !== "starting");
   await withDeadline(signal, WITNESS_DEADLINE_MS, "the previous boot's log", (limited) =>
     until(limited, supervisor.changed, heard),
   ).catch(() => signal.throwIfAborted());
   const lines = logs.read({ prefix: PREVIOUS_BOOT_LOG_NAME, level: "info" }).map(({ message }) => message);
   const statuses = listDevices(WATCHDOGS).map((name) => Number(readAttribute(`${WATCHDOGS}/${name}/bootstatus`)));
-  return explainLostTrial(lines, statuses.some((status) => status & RESET_BY_WATCHDOG));
+  return explainLostTrial(
+    lines,
+    statuses.some((status) => status & RESET_BY_WATCHDOG),
+  );
 }

@@ -23,7 +23,8 @@ const STATES: Record<EntryKind, SlotState> = {
 
 export const otherSlot = (slot: SlotName): SlotName => (slot === "a" ? "b" : "a");
 
-export const isOnTrial = (entry: SlotEntry | undefined): boolean => entry?.kind === "untried" || entry?.kind === "tried";
+export const isOnTrial = (entry: SlotEntry | undefined): boolean =>
+  entry?.kind === "untried" || entry?.kind === "tried";
 
 export function entryOfSlot(entries: readonly FoundEntry[], slot: SlotName): FoundEntry | undefined {
   return entries
@@ -56,10 +57,14 @@ export function whyNoRollback(idle: FoundEntry | undefined): string | undefined 
   const remedy = "to go back, update the node with the earlier version's bundle";
   if (!idle) return "the other slot is empty: this node has run no other version";
   if (idle.kind === "good") return undefined;
-  if (idle.kind === "failed") return `the other slot holds version ${idle.version}, which failed (${idle.failure}); ${remedy}`;
+  if (idle.kind === "failed")
+    return `the other slot holds version ${idle.version}, which failed (${idle.failure}); ${remedy}`;
   return `the other slot was overwritten by an unfinished update to version ${idle.version}; ${remedy}`;
 }
 
 export function noSlots(): RpcError {
-  return new RpcError(Code.FAILED_PRECONDITION, "a sandbox has no A/B slots to update or roll back; use the qemu driver");
+  return new RpcError(
+    Code.FAILED_PRECONDITION,
+    "a sandbox has no A/B slots to update or roll back; use the qemu driver",
+  );
 }

@@ -20,7 +20,11 @@ export interface Fitness {
 
 export const STARTING: Fitness = { lacks: "its storage and network are not up", timeoutSeconds: 0 };
 
-export function whatLacks(inCluster: boolean, roles: readonly string[], plugins: readonly PluginStatus[]): string | undefined {
+export function whatLacks(
+  inCluster: boolean,
+  roles: readonly string[],
+  plugins: readonly PluginStatus[],
+): string | undefined {
   const unknown = roles.find((role) => !plugins.some(({ name, state }) => name === role && state !== "off"));
   const unwell = plugins.filter(({ state }) => state !== "healthy" && state !== "off");
   const lacks = [
@@ -41,14 +45,19 @@ export interface TrialParts {
 }
 
 /** Resolves once the node has been fit for a while, or at the deadline with why it was not. */
-async function judge(scope: Scope, version: string, { fitness, slots, uptime }: TrialParts): Promise<string | undefined> {
+async function judge(
+  scope: Scope,
+  version: string,
+  { fitness, slots, uptime }: TrialParts,
+): Promise<string | undefined> {
   for (let fitSince: number | undefined; ; await sleep(scope.signal, LOOK_EVERY_MS)) {
     const { lacks, timeoutSeconds } = fitness();
     const deadline = timeoutSeconds || DEFAULT_TIMEOUT_SECONDS;
     fitSince = lacks ? undefined : (fitSince ?? uptime());
     if (fitSince !== undefined && uptime() - fitSince >= STEADY_SECONDS) return undefined;
     // With nothing to go back to, a reboot would not help.
-    if (lacks && uptime() >= deadline && slots.idle?.kind === "good") return `it was not healthy within ${deadline} s: ${lacks}`;
+    if (lacks && uptime() >= deadline && slots.idle?.kind === "good")
+      return `it was not healthy within ${deadline} s: ${lacks}`;
     scope.problem(`version ${version} is on trial`);
   }
 }
@@ -67,7 +76,9 @@ export async function runTrial(scope: Scope, parts: TrialParts): Promise<void> {
     if (shutdown.requested.get()) return scope.done();
     if (failure) {
       // Its one boot is spent, so the reboot goes back even if the reason cannot be kept.
-      await slots.fail(running.slot, failure).finally(() => shutdown.request("reboot", `version ${running.version} failed its trial: ${failure}`));
+      await slots
+        .fail(running.slot, failure)
+        .finally(() => shutdown.request("reboot", `version ${running.version} failed its trial: ${failure}`));
     } else {
       await slots.keepRunning();
       scope.log.info(`version ${running.version} has passed its trial, and is kept`);

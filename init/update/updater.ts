@@ -63,7 +63,11 @@ export class Updater {
   }
 
   /** `stage` for a rollout's leader, whose knowledge may be a boot old, and who may be repeating another's request. */
-  async stageForRollout(scope: Scope, { rolloutId, bootId }: RolloutTurn, pieces: AsyncIterable<Uint8Array>): Promise<void> {
+  async stageForRollout(
+    scope: Scope,
+    { rolloutId, bootId }: RolloutTurn,
+    pieces: AsyncIterable<Uint8Array>,
+  ): Promise<void> {
     if (bootId !== this.#parts.bootId) throw new RpcError(Code.ABORTED, "the node has rebooted");
     if (this.#stagedFor !== rolloutId) await this.stage(scope, rolloutId, pieces);
   }
@@ -72,7 +76,8 @@ export class Updater {
   async activate(ticket: string, by: string): Promise<SlotChange> {
     if (this.#leaving && this.#stagedFor === ticket) return this.#leaving;
     return this.#alone(async (slots) => {
-      if (this.#stagedFor !== ticket) throw new RpcError(Code.NOT_FOUND, "that update has not been staged in this boot");
+      if (this.#stagedFor !== ticket)
+        throw new RpcError(Code.NOT_FOUND, "that update has not been staged in this boot");
       await slots.beginTrial();
       return this.#leave(slots, `an update by ${by}`);
     });

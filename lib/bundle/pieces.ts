@@ -19,7 +19,10 @@ export async function* dataOf(messages: AsyncIterable<Piece>): AsyncGenerator<Ui
 }
 
 /** The requests of an upload: what it is for, then the bundle. */
-export async function* joinUpload<First>(first: First, pieces: AsyncIterable<Uint8Array>): AsyncGenerator<First | Piece> {
+export async function* joinUpload<First>(
+  first: First,
+  pieces: AsyncIterable<Uint8Array>,
+): AsyncGenerator<First | Piece> {
   yield first;
   for await (const data of pieces) yield { data };
 }

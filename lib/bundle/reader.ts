@@ -131,13 +131,19 @@ export async function openBundle(pieces: AsyncIterable<Uint8Array>): Promise<Bun
 
   const { manifest: signed, publicKey, signature } = decode(BundleHeader, encoded);
   if (signature.length === 0) throw refusal("it is not signed");
-  const key = isSoundPublicKey(publicKey) && createPublicKey({ key: publicKeyInfo(publicKey), format: "der", type: "spki" });
+  const key =
+    isSoundPublicKey(publicKey) && createPublicKey({ key: publicKeyInfo(publicKey), format: "der", type: "spki" });
   if (!key || !verify(null, signedBytes(signed), key, signature)) {
     throw refusal("it has been altered: its signature does not match its manifest");
   }
   const manifest = decode(BundleManifest, signed);
   checkManifest(manifest);
-  return { manifest, publicKey, header: Buffer.concat([preamble, encoded]), chunks: () => readChunks(source, manifest) };
+  return {
+    manifest,
+    publicKey,
+    header: Buffer.concat([preamble, encoded]),
+    chunks: () => readChunks(source, manifest),
+  };
 }
 
 /** Throws unless a node with these trusted keys may run the bundle. */

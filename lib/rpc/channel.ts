@@ -194,7 +194,10 @@ export async function upload<Request, Response>(
   return soleAnswer(method, caller.stream(method, requests, options));
 }
 
-async function soleAnswer<Response>({ path }: Pick<Method, "path">, responses: AsyncIterable<Response>): Promise<Response> {
+async function soleAnswer<Response>(
+  { path }: Pick<Method, "path">,
+  responses: AsyncIterable<Response>,
+): Promise<Response> {
   let answer: Response | undefined;
   for await (const response of responses) answer = response;
   if (answer === undefined) throw new RpcError(Code.INTERNAL, `${path} ended without an answer`);

@@ -65,7 +65,13 @@ export class Commands {
       const maxUnavailable = first.maxUnavailable || 1;
       await ledger.amend(authorOf(call), (present) => {
         refuseIfOpen(present);
-        const record = RolloutRecord.create({ formatVersion: FORMAT_VERSION, id, version, maxUnavailable, state: RUNNING });
+        const record = RolloutRecord.create({
+          formatVersion: FORMAT_VERSION,
+          id,
+          version,
+          maxUnavailable,
+          state: RUNNING,
+        });
         return { record, event: { action: "rollout.start", detail: version } };
       });
     } finally {
@@ -81,26 +87,43 @@ export class Commands {
   }
 
   pause(call: Call): Promise<Rollout> {
-    return this.#steer(call, "pause", (record) => record.state === RUNNING && { record: Object.assign(record, { state: PAUSED }) });
+    return this.#steer(
+      call,
+      "pause",
+      (record) => record.state === RUNNING && { record: Object.assign(record, { state: PAUSED }) },
+    );
   }
 
   resume(maxUnavailable: number, call: Call): Promise<Rollout> {
     checkMaxUnavailable(maxUnavailable);
     return this.#steer(call, "resume", (record) => {
-      const failed = this.#driver.participants().filter((node) => phaseOf(node, record.version) === RolloutPhase.ROLLOUT_PHASE_FAILED);
-      Object.assign(record, { state: RUNNING, haltedBecause: "", maxUnavailable: maxUnavailable || record.maxUnavailable });
+      const failed = this.#driver
+        .participants()
+        .filter((node) => phaseOf(node, record.version) === RolloutPhase.ROLLOUT_PHASE_FAILED);
+      Object.assign(record, {
+        state: RUNNING,
+        haltedBecause: "",
+        maxUnavailable: maxUnavailable || record.maxUnavailable,
+      });
       return { record, reboots: new Map(failed.slice(0, MAX_UNAVAILABLE).map(({ id }) => [id, undefined])) };
     });
   }
 
   abort(call: Call): Promise<Rollout> {
-    return this.#steer(call, "abort", (record) => ({ record: Object.assign(record, { state: RolloutState.ROLLOUT_STATE_ABORTED }) }));
+    return this.#steer(call, "abort", (record) => ({
+      record: Object.assign(record, { state: RolloutState.ROLLOUT_STATE_ABORTED }),
+    }));
   }
 
-  async #steer(call: Call, verb: string, decide: (record: RolloutRecord) => Omit<Amendment, "event"> | false): Promise<Rollout> {
+  async #steer(
+    call: Call,
+    verb: string,
+    decide: (record: RolloutRecord) => Omit<Amendment, "event"> | false,
+  ): Promise<Rollout> {
     await this.#parts.ledger.amend(authorOf(call), (present) => {
       const record = existing(present);
-      if (hasEnded(record)) throw new RpcError(Code.FAILED_PRECONDITION, `the rollout of version ${record.version} has ended`);
+      if (hasEnded(record))
+        throw new RpcError(Code.FAILED_PRECONDITION, `the rollout of version ${record.version} has ended`);
       const change = decide(record);
       return change ? { ...change, event: { action: `rollout.${verb}`, detail: record.version } } : undefined;
     });
@@ -115,8 +138,11 @@ export class Commands {
     const copy = async (member: (typeof members)[number]): Promise<void> => {
       const record = term.state.node(member.id);
       try {
-        if (!record || term.presence.healthOf(record) === Health.HEARTBEAT_TIMEOUT) throw new Error("it sends no heartbeat");
-        await calling(node, member, (channel) => channel.unary(RolloutBundlesRpc.holdBundle, { rolloutId }, { signal }));
+        if (!record || term.presence.healthOf(record) === Health.HEARTBEAT_TIMEOUT)
+          throw new Error("it sends no heartbeat");
+        await calling(node, member, (channel) =>
+          channel.unary(RolloutBundlesRpc.holdBundle, { rolloutId }, { signal }),
+        );
       } catch (error) {
         failures.push(`${record?.hostname ?? member.id}: ${messageOf(error)}`);
       }
@@ -124,7 +150,10 @@ export class Commands {
     await Promise.all(members.filter(({ id }) => id !== node.id).map(copy));
     signal.throwIfAborted();
     if (failures.length < members.length / 2) return;
-    throw new RpcError(Code.FAILED_PRECONDITION, `too few control-plane nodes took a copy of the bundle: ${failures.join("; ")}`);
+    throw new RpcError(
+      Code.FAILED_PRECONDITION,
+      `too few control-plane nodes took a copy of the bundle: ${failures.join("; ")}`,
+    );
   }
 
   #describe(): Rollout {
@@ -132,6 +161,13 @@ export class Commands {
     const nodes = inTurn(this.#driver.participants()).map((node) => {
       return { id: node.id, hostname: node.name, version: node.version, phase: phaseOf(node, version) };
     });
-    return { id, version, state, maxUnavailable, nodes, detail: state === RUNNING ? this.#driver.detail : haltedBecause };
+    return {
+      id,
+      version,
+      state,
+      maxUnavailable,
+      nodes,
+      detail: state === RUNNING ? this.#driver.detail : haltedBecause,
+    };
   }
 }

@@ -8,7 +8,7 @@ import type { Consensus } from "../consensus/api.ts";
 import { CURATOR, type Term } from "../curator/api.ts";
 import type { BundleStore } from "./bundle-store.ts";
 import { calling } from "./node-calls.ts";
-import { participantsOf, type Progress } from "./participants.ts";
+import { type Progress, participantsOf } from "./participants.ts";
 import { type Participant, plan, type Step } from "./plan.ts";
 import { isOpen, type RolloutLedger } from "./rollout-ledger.ts";
 
@@ -107,7 +107,8 @@ export class Driver {
       void attempt(() => this.#write(node, rollout.id, signal), "written");
     } else if (await this.#recordReboot(node, rollout)) {
       const options = { signal, timeoutMs: ACTIVATE_DEADLINE_MS };
-      const activate = (channel: Channel) => channel.unary(RolloutTargetRpc.activateUpdate, { rolloutId: rollout.id }, options);
+      const activate = (channel: Channel) =>
+        channel.unary(RolloutTargetRpc.activateUpdate, { rolloutId: rollout.id }, options);
       await attempt(async () => void (await this.#call(node, activate)), "told");
     }
   }
@@ -120,7 +121,9 @@ export class Driver {
     await this.#call(node, (channel) =>
       node.member
         ? channel.unary(RolloutBundlesRpc.stageHeldBundle, request, { signal })
-        : upload(channel, RolloutTargetRpc.stageUpdate, joinUpload(request, bundles.read(rolloutId, reading.signal)), { signal }),
+        : upload(channel, RolloutTargetRpc.stageUpdate, joinUpload(request, bundles.read(rolloutId, reading.signal)), {
+            signal,
+          }),
     ).finally(() => reading.abort());
   }
 
@@ -133,7 +136,13 @@ export class Driver {
     });
   }
 
-  async #setBack(scope: Scope, node: Participant, rollout: RolloutRecord, error: unknown, signal: AbortSignal): Promise<void> {
+  async #setBack(
+    scope: Scope,
+    node: Participant,
+    rollout: RolloutRecord,
+    error: unknown,
+    signal: AbortSignal,
+  ): Promise<void> {
     const cause = `${node.name}: ${messageOf(error)}`;
     try {
       if (!failedWith(error, ...PASSING)) await this.#close(rollout, RolloutState.ROLLOUT_STATE_HALTED, cause, node.id);
@@ -149,7 +158,10 @@ export class Driver {
     await this.#parts.ledger.amend(CURATOR, (record) => {
       if (record?.id !== id || !isOpen(record)) return undefined;
       Object.assign(record, { state, haltedBecause: because });
-      return { record, event: { action: because ? "rollout.halt" : "rollout.finish", nodeId, detail: because || version } };
+      return {
+        record,
+        event: { action: because ? "rollout.halt" : "rollout.finish", nodeId, detail: because || version },
+      };
     });
   }
 

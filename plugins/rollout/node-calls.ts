@@ -9,7 +9,11 @@ export interface Peer {
 }
 
 /** Runs `work` on a connection of its own to another node, or to this one. */
-export async function calling<T>(node: LocalNode, { id, address }: Peer, work: (channel: Channel) => Promise<T>): Promise<T> {
+export async function calling<T>(
+  node: LocalNode,
+  { id, address }: Peer,
+  work: (channel: Channel) => Promise<T>,
+): Promise<T> {
   const credentials = node.credentials.get();
   if (!credentials || !address) throw new RpcError(Code.UNAVAILABLE, `there is no way to reach ${id} yet`);
   const channel = new Channel({ host: address, port: API_PORT }, credentials, id);

@@ -13,7 +13,9 @@ export function participantsOf(
   ledger: RolloutLedger,
   made: ReadonlyMap<string, Progress>,
 ): Participant[] {
-  const up = [...term.state.records.values()].filter(({ node, deleted }) => !deleted && node.state === NodeState.NODE_STATE_UP);
+  const up = [...term.state.records.values()].filter(
+    ({ node, deleted }) => !deleted && node.state === NodeState.NODE_STATE_UP,
+  );
   return up.map((record) => {
     const { id, hostname, roles, retiringRoles, health, report, status } = term.describe(record.node);
     const { version = "", bootId = "", slots = [] } = status ?? {};

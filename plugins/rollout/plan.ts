@@ -73,7 +73,10 @@ function quorumAllows(id: string, voters: Situation["voters"]): boolean {
 }
 
 const names = (nodes: readonly Participant[]): string =>
-  nodes.slice(0, 5).map(({ name }) => name).join(", ") + (nodes.length > 5 ? ` and ${nodes.length - 5} more` : "");
+  nodes
+    .slice(0, 5)
+    .map(({ name }) => name)
+    .join(", ") + (nodes.length > 5 ? ` and ${nodes.length - 5} more` : "");
 const wait = (waitingFor: string): Plan => ({ steps: [], waitingFor });
 const isBegun = ({ progress }: Participant): boolean => progress !== "none";
 
@@ -120,7 +123,8 @@ function planWorkers(workers: readonly Participant[], { version, maxUnavailable 
   const writing = [...begun].filter(({ progress }) => progress === "writing");
   return {
     steps,
-    waitingFor: writing.length > 0 ? `${names(writing)} to write the idle slot` : `${names([...out])} to be back in service`,
+    waitingFor:
+      writing.length > 0 ? `${names(writing)} to write the idle slot` : `${names([...out])} to be back in service`,
   };
 }
 

@@ -1,4 +1,12 @@
-import { type Call, type LocalNode, linked, type PluginDirectories, type Scope, until, Value } from "../../init/plugin.ts";
+import {
+  type Call,
+  type LocalNode,
+  linked,
+  type PluginDirectories,
+  type Scope,
+  until,
+  Value,
+} from "../../init/plugin.ts";
 import { ClusterUpdateRpc, RolloutBundlesRpc } from "../../proto/generated/index.ts";
 import type { Consensus } from "../consensus/api.ts";
 import type { Curator, Term } from "../curator/api.ts";
@@ -22,7 +30,8 @@ export function runRollouts(scope: Scope, { node, consensus, curator, directorie
 
   const leading = new Value<{ term: Term; commands: Commands } | undefined>(undefined);
   curator.serve(scope, ClusterUpdateRpc, (term) => {
-    const commands = ({ signal }: Call): Promise<Commands> => until(signal, leading, (now) => now?.term === term && now.commands);
+    const commands = ({ signal }: Call): Promise<Commands> =>
+      until(signal, leading, (now) => now?.term === term && now.commands);
     return {
       startRollout: async (requests, call) => (await commands(call)).start(requests, call),
       getRollout: async (_, call) => (await commands(call)).get(),

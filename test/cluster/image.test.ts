@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { mkdir, readdir, readFile, stat, truncate, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import t from "tap";
+import { checkBundle } from "../../cli/bundle-upload.ts";
 import { buildImage, buildRoot } from "../../image/build.ts";
 import { readLock } from "../../image/lock.ts";
 import { run, runFrom } from "../../image/programs.ts";
@@ -43,6 +44,10 @@ t.test("the disk has the ESP, two slots and data, and its qcow2 form holds the s
     PARTITIONS.map(({ name, type, startBytes, sizeBytes }) => [name, type, startBytes, sizeBytes]),
   );
   t.match(await run("qemu-img", ["compare", "-f", "raw", "-F", "qcow2", built.raw, built.qcow2]), /identical/);
+});
+
+t.test("the update bundle is whole, and at most 238 MiB", async (t) => {
+  t.ok((await checkBundle(built.bundle)).bytes <= 238 * 2 ** 20);
 });
 
 t.test("the manifest names the locked versions of what is in the image, and not the build's tools", async (t) => {

@@ -37,6 +37,8 @@ export interface TestClusterOptions {
   /** The path of a bundle to run as PID 1; dist/init by default. */
   init?: string;
   version?: string;
+  /** Programs to leave out of the image. */
+  without?: readonly string[];
 }
 
 /**
@@ -44,8 +46,8 @@ export interface TestClusterOptions {
  * Its QEMU machines boot sooner for having no TPM; `addMachine({ tpm: true })` gives one.
  */
 export async function testCluster(t: Test, options: TestClusterOptions = {}): Promise<LocalCluster> {
-  const { driver = "sandbox", name = `test-${crypto.randomUUID().slice(0, 8)}`, init, version } = options;
-  const build = { init, version, onProgress: (message: string) => console.error(`# ${message}`) };
+  const { driver = "sandbox", name = `test-${crypto.randomUUID().slice(0, 8)}`, init, version, without } = options;
+  const build = { init, version, without, onProgress: (message: string) => console.error(`# ${message}`) };
   const source = driver === "qemu" ? { image: (await buildImage(build)).raw } : { root: await buildRoot(build) };
   t.teardown(() => LocalCluster.remove(name));
   return LocalCluster.create({ name, driver, offline: true, tpm: false, ...source });

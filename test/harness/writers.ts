@@ -9,7 +9,7 @@ const MAX_WRITES = 20_000;
  * Counts upwards in a label of a node, reading each value back before the next write. A write that was acknowledged
  * and then lost therefore shows as a fault, and so does any call that fails.
  */
-export function startWriter(cluster: RunningCluster, id: string, key = "count") {
+export function startWriter(cluster: RunningCluster, id: string, key = "count", pauseMs = 50) {
   const faults: string[] = [];
   let count = 0;
   let stopping = false;
@@ -20,7 +20,7 @@ export function startWriter(cluster: RunningCluster, id: string, key = "count") 
       if (seen !== count) faults.push(`read ${seen} after ${count} was acknowledged`);
       await cluster.client.unary(ManagementRpc.updateNodeLabels, { id, set: { [key]: String(count + 1) } });
       count++;
-      await sleep(50);
+      await sleep(pauseMs);
     }
   };
   const running = run().catch((error) => faults.push(`a call failed: ${error.message}`));

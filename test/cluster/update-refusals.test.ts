@@ -1,0 +1,40 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import t from "tap";
+import { ownSigningKey } from "../../cli/signing-key.ts";
+import { smallBundle } from "../harness/bundles.ts";
+import { startCluster } from "../harness/cluster.ts";
+import { scratch } from "../harness/machines.ts";
+
+const cluster = await startCluster(t);
+const bundle = join(scratch, "2.bundle");
+await writeFile(bundle, smallBundle(await ownSigningKey()));
+
+t.test("a local cluster trusts the user's signing key, and that can be changed", async (t) => {
+  const own = Buffer.from((await ownSigningKey()).publicKey).toString("base64");
+  t.same((await cluster.json("cluster", "info")).configuration.updateConfig.trustedKeys, [own]);
+  const keys = [own, "11qYAYKxCrfVS/7TyWQHOg7hcvPapiMlrwIaaPcHURo="];
+  const changed = await cluster.json("cluster", "configure", `update_config.trusted_keys=${JSON.stringify(keys)}`);
+  t.same(changed.updateConfig.trustedKeys, keys);
+});
+
+t.test("a sandbox refuses updates and rollbacks, for it has no slots", async (t) => {
+  for (const command of [
+    ["node", "update", "m1", bundle],
+    ["node", "rollback", "m1"],
+    ["cluster", "update", bundle],
+  ]) {
+    t.match(await cluster.cairnctl(...command), { code: 1, stderr: /a sandbox has no A\/B slots/ }, command[1]);
+  }
+  t.match(await cluster.cairnctl("cluster", "update", "status"), { code: 1, stderr: /has had no rolling update/ });
+});
+
+t.test("what is no bundle is refused before anything is sent", async (t) => {
+  for (const [path, cause] of [
+    [scratch, /not a plain file/],
+    [join(scratch, "none"), /no such file/],
+    [process.execPath, /not a Cairn update bundle/],
+  ]) {
+    t.match(await cluster.cairnctl("cluster", "update", path), { code: 1, stderr: cause });
+  }
+});

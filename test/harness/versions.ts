@@ -1,0 +1,32 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { ownSigningKey } from "../../cli/signing-key.ts";
+import { buildImage } from "../../image/build.ts";
+import { writeBundle } from "../../image/bundle.ts";
+import { scratch } from "./machines.ts";
+
+/** Kubernetes is two thirds of a bundle, and an emulated machine takes minutes over it. */
+const without = [
+  "kube-apiserver",
+  "kube-controller-manager",
+  "kube-scheduler",
+  "kubelet",
+  "kube-proxy",
+  "coredns",
+  "containerd",
+  "containerd-shim-runc-v2",
+  "ctr",
+  "runc",
+];
+
+/** Options for a cluster that `bundleOf` makes further versions for. */
+export const VERSION_1 = { driver: "qemu", version: "1", without } as const;
+
+/** The path of a real bundle that test clusters trust. `program` is the source of another PID 1. */
+export async function bundleOf(version: string, program?: string): Promise<string> {
+  const job = { onProgress: (message: string) => console.error(`# ${message}`) };
+  const [path, init] = [join(scratch, `${version}.bundle`), program && join(scratch, `${version}.init`)];
+  if (init) await writeFile(init, program);
+  await writeBundle(await buildImage({ ...job, version, init, without }), await ownSigningKey(), path, job);
+  return path;
+}
