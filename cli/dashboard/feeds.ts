@@ -1,6 +1,6 @@
 // Keeping a board current. A failure is shown on it and tried again; none ends the dashboard.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Endpoint, Endpoint } from "../../lib/endpoint.ts";
+import type { Endpoint } from "../../lib/endpoint.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { toMillis } from "../../lib/protobuf.ts";
 import { type Caller, Channel } from "../../lib/rpc/channel.ts";
@@ -41,7 +41,9 @@ async function repeat(signal: AbortSignal, work: () => Promise<void>, failed: (c
 async function dialledNodes(session: Session): Promise<Node[]> {
   const ask = async (endpoint: Endpoint): Promise<Node> => {
     const { id, hostname, caller } = await reachEndpoint({ ...session, timeoutMs: LOOK_MS }, endpoint);
-    const { status } = await caller.unary(NodeServiceRpc.getStatus, {}, { timeoutMs: LOOK_MS }).finally(() => caller.close());
+    const { status } = await caller
+      .unary(NodeServiceRpc.getStatus, {}, { timeoutMs: LOOK_MS })
+      .finally(() => caller.close());
     return Node.create({ id, hostname, status, state: NodeState.NODE_STATE_UP });
   };
   const answers = await Promise.allSettled((await endpointsOf(session.context)).map(ask));
@@ -69,7 +71,9 @@ export async function followCluster(session: Session, signal: AbortSignal, updat
     update((board) => ({ ...board, rollout }));
   };
   await Promise.all([
-    repeat(signal, look, (cause) => update((board) => ({ ...board, clusterFault: `Cannot ask the cluster: ${cause}` }))),
+    repeat(signal, look, (cause) =>
+      update((board) => ({ ...board, clusterFault: `Cannot ask the cluster: ${cause}` })),
+    ),
     // Most clusters have had no update, and any other failure shows in the first loop.
     repeat(signal, lookAtUpdate, () => {}),
   ]);
