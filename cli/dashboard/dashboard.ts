@@ -14,7 +14,7 @@ export async function runDashboard(session: Session): Promise<void> {
   const running = new AbortController();
   let board = emptyBoard(session.context.name);
   let followed: { key: string; controller: AbortController } | undefined;
-  let pending: NodeJS.Timeout | undefined;
+  let pending = false;
   let page = 1;
 
   const follow = (): void => {
@@ -27,7 +27,7 @@ export async function runDashboard(session: Session): Promise<void> {
     if (node) void followNode(session, { node, level, forwarded }, followed.controller.signal, update);
   };
   const draw = (): void => {
-    pending = undefined;
+    pending = false;
     const frame = frameOf(board, screen.size);
     page = frame.page;
     screen.draw(frame.lines.map((line) => paint(line, colour)));
@@ -36,7 +36,8 @@ export async function runDashboard(session: Session): Promise<void> {
     if (running.signal.aborted) return;
     board = change(board);
     follow();
-    pending ??= setTimeout(draw, FRAME_MS);
+    if (!pending) setTimeout(draw, FRAME_MS);
+    pending = true;
   };
   const screen = new Screen({
     key: (name) => update((now) => afterKey(now, name, page)),
