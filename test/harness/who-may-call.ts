@@ -1,0 +1,75 @@
+// Who may call each RPC. It is written out apart from the protos on purpose: a new RPC fails the tests until someone
+// has added it here, and a changed permission fails them until it has been changed twice.
+import type { Method } from "../../lib/rpc/method.ts";
+import { SERVICES } from "../../proto/generated/index.ts";
+
+const ADMINS = ["admin"];
+const OPERATORS = ["operator", ...ADMINS];
+const USERS = ["viewer", ...OPERATORS];
+const NODES = ["node"];
+const MEMBERS = [...USERS, ...NODES];
+/** The call itself checks the caller's key, if it needs to. */
+const ANYONE = [...MEMBERS, "stranger"];
+
+export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
+  "cairn.v1.Clock": { GetTime: ANYONE },
+  "cairn.v1.ClusterUpdate": {
+    GetRollout: USERS,
+    StartRollout: ADMINS,
+    PauseRollout: ADMINS,
+    ResumeRollout: ADMINS,
+    AbortRollout: ADMINS,
+  },
+  "cairn.v1.Curator": {
+    RegisterNode: ANYONE,
+    CommitNode: ANYONE,
+    JoinNode: ANYONE,
+    RenewNode: ANYONE,
+    WatchLeader: MEMBERS,
+    Watch: NODES,
+    UpdateNodeStatus: NODES,
+    Heartbeat: NODES,
+  },
+  "cairn.v1.Kubernetes": { IssueUserCertificate: USERS, IssueWorkerCertificates: NODES, JoinPodNetwork: NODES },
+  "cairn.v1.KubernetesWorker": { LoadImage: ADMINS },
+  "cairn.v1.Management": {
+    ClaimCluster: ANYONE,
+    GetClusterInfo: USERS,
+    GetClusterHealth: USERS,
+    GetNodes: USERS,
+    WatchNodes: USERS,
+    GetEvents: USERS,
+    UpdateNodeLabels: OPERATORS,
+    GetRegisterTicket: ADMINS,
+    ApproveNode: ADMINS,
+    UpdateNodeRoles: ADMINS,
+    DecommissionNode: ADMINS,
+    DeleteNode: ADMINS,
+    ConfigureCluster: ADMINS,
+  },
+  "cairn.v1.NodeService": {
+    GetStatus: USERS,
+    GetRunnables: USERS,
+    GetLogs: OPERATORS,
+    Reboot: OPERATORS,
+    PowerOff: OPERATORS,
+    Reset: ADMINS,
+  },
+  "cairn.v1.NodeUpdate": { InstallUpdate: ADMINS, Rollback: ADMINS },
+  "cairn.v1.RolloutBundles": { HoldBundle: NODES, ReadBundle: NODES, StageHeldBundle: NODES },
+  "cairn.v1.RolloutTarget": { StageUpdate: NODES, ActivateUpdate: NODES },
+  "cairn.v1.Users": { RenewCertificate: USERS, AddUser: ADMINS, ListUsers: ADMINS, RevokeUser: ADMINS },
+  "grpc.health.v1.Health": { Check: MEMBERS, List: MEMBERS, Watch: MEMBERS },
+  "grpc.reflection.v1.ServerReflection": { ServerReflectionInfo: MEMBERS },
+  "grpc.reflection.v1alpha.ServerReflection": { ServerReflectionInfo: MEMBERS },
+};
+
+export const allMethods = (): Method[] => Object.values(SERVICES).flatMap((rpc) => Object.values(rpc));
+
+/** The paths of the RPCs that a kind of caller may call, in order. */
+export function statedFor(kind: string): string[] {
+  const paths = Object.entries(WHO_MAY_CALL).flatMap(([service, methods]) =>
+    Object.keys(methods).flatMap((name) => (methods[name].includes(kind) ? [`/${service}/${name}`] : [])),
+  );
+  return paths.sort();
+}
