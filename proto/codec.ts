@@ -26,13 +26,19 @@ export interface Codec<T> {
   create(message?: Init<T>): T;
 }
 
-/** protobufjs reads an unset member of a oneof as its type's zero. The generated types promise null. */
-function withAbsenceAsNull<N extends protobuf.NamespaceBase>(namespace: N): N {
-  for (const nested of namespace.nestedArray) if (nested instanceof protobuf.Namespace) withAbsenceAsNull(nested);
+/**
+ * protobufjs reads an unset member of a oneof as its type's zero, and unset bytes as an array. The generated types
+ * promise null and bytes.
+ */
+function withPromisedDefaults<N extends protobuf.NamespaceBase>(namespace: N): N {
+  for (const nested of namespace.nestedArray) if (nested instanceof protobuf.Namespace) withPromisedDefaults(nested);
   if (!(namespace instanceof protobuf.Type)) return namespace;
   for (const field of namespace.fieldsArray.filter(({ partOf }) => partOf)) {
     field.resolve().defaultValue = null;
     namespace.ctor.prototype[field.name] = null;
+  }
+  for (const { name, type, partOf, repeated, map } of namespace.fieldsArray) {
+    if (type === "bytes" && !partOf && !repeated && !map) namespace.ctor.prototype[name] = Buffer.alloc(0);
   }
   return namespace;
 }
@@ -47,7 +53,7 @@ export class Schema {
   }
 
   get root(): protobuf.Root {
-    this.#root ??= withAbsenceAsNull(protobuf.Root.fromJSON(this.#json as protobuf.INamespace));
+    this.#root ??= withPromisedDefaults(protobuf.Root.fromJSON(this.#json as protobuf.INamespace));
     return this.#root;
   }
 

@@ -47,7 +47,9 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     DeleteNode: ADMINS,
     ConfigureCluster: ADMINS,
   },
+  "cairn.v1.NodeNetwork": { GetNetwork: USERS, TryNetwork: ADMINS, ConfirmNetwork: ADMINS, RevertNetwork: ADMINS },
   "cairn.v1.NodeService": {
+    GetHardware: USERS,
     GetStatus: USERS,
     GetRunnables: USERS,
     GetLogs: OPERATORS,

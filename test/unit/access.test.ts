@@ -76,7 +76,10 @@ t.test(
       seed: 6,
       numRuns: 1,
     });
-    const departed = expiries.map((seconds, index) => ({ id: `n${index}`, certifiedUntil: fromMillis(seconds * 1000) }));
+    const departed = expiries.map((seconds, index) => ({
+      id: `n${index}`,
+      certifiedUntil: fromMillis(seconds * 1000),
+    }));
     const nearlyFull = ClusterRecord.create({ access: { departedNodes: departed.slice(0, MAX_DEPARTED_NODES - 5) } });
     const cluster = departed.slice(MAX_DEPARTED_NODES - 5).reduce(withDeparture, nearlyFull);
     t.equal(cluster.access.departedNodes.length, MAX_DEPARTED_NODES);
