@@ -1,7 +1,7 @@
-import { X509Certificate } from "node:crypto";
 import { type Credentials, isSignedBy, publicKeyOf, toPem } from "../lib/certificates.ts";
 import { type Endpoint, formatEndpoint, parseEndpoint } from "../lib/endpoint.ts";
 import { privateKeyPem } from "../lib/identity.ts";
+import { expiryMs } from "../lib/lifetimes.ts";
 import { sameBytes } from "../lib/protobuf.ts";
 import { excerpt } from "../lib/text.ts";
 import { KeyFile, renderKeyFile } from "./key-file.ts";
@@ -56,7 +56,7 @@ export async function readContextFile(path: string): Promise<Context> {
 }
 
 export function expiryOf({ credentials }: Context): Date {
-  return new Date(new X509Certificate(credentials.certificate).validTo);
+  return new Date(expiryMs(credentials.certificate));
 }
 
 export function sameCluster(a: Context, b: Context): boolean {

@@ -3,13 +3,13 @@ import { dirname } from "node:path";
 import { fingerprint, toPem } from "../lib/certificates.ts";
 import { writeAtomically } from "../lib/files.ts";
 import {
-  expiryMs,
   generateKey,
   type Identity,
   isRenewalDue,
   publicInfo,
   USER_LIFETIME_MS,
 } from "../lib/kubernetes/credentials.ts";
+import { expiryMs } from "../lib/lifetimes.ts";
 import { Code, failedWith } from "../lib/rpc/status.ts";
 import { KubernetesRpc } from "../proto/generated/index.ts";
 import type { Context } from "./context-file.ts";

@@ -25,8 +25,8 @@ export function lifetimeFaults({ nodeLifetimeSeconds: node, userLifetimeSeconds:
     );
 }
 
-/** Of a certificate in DER. */
-export function expiryMs(certificate: Uint8Array): number {
+/** Of a certificate in DER or PEM. */
+export function expiryMs(certificate: Uint8Array | string): number {
   return Date.parse(new X509Certificate(certificate).validTo);
 }
 

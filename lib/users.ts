@@ -1,4 +1,6 @@
+import type { User } from "../proto/generated/index.ts";
 import { isNodeId } from "./identity.ts";
+import { toMillis } from "./protobuf.ts";
 import { excerpt, printable } from "./text.ts";
 
 /** From the least to the most powerful. */
@@ -13,6 +15,11 @@ export const MAX_TTL_DAYS = 3650;
 
 export function isUserRole(text: string): text is UserRole {
   return USER_ROLES.some((role) => role === text);
+}
+
+/** No certificate of the user's may outlast it. */
+export function accessEndMs(user: User | undefined): number {
+  return user?.expires ? toMillis(user.expires) : Number.POSITIVE_INFINITY;
 }
 
 /** A name shows in events and becomes a Kubernetes user's, so none may pass for another kind of actor. */

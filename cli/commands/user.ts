@@ -4,8 +4,8 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../lib/errors.ts";
 import { writeAtomically } from "../../lib/files.ts";
 import { generateKeyPair } from "../../lib/identity.ts";
-import { fromMillis, toMillis } from "../../lib/protobuf.ts";
-import { MAX_TTL_DAYS, USER_ROLES, type UserRole, userNameFault } from "../../lib/users.ts";
+import { fromMillis } from "../../lib/protobuf.ts";
+import { accessEndMs, MAX_TTL_DAYS, USER_ROLES, type UserRole, userNameFault } from "../../lib/users.ts";
 import { User, UsersRpc } from "../../proto/generated/index.ts";
 import { endpointsOf } from "../addresses.ts";
 import { MAX_ENDPOINTS, renderContext } from "../context-file.ts";
@@ -61,8 +61,9 @@ async function add({ client, context }: Session, name: string, { role, ttl, out,
 
 async function list({ client }: Session, { output }: OutputOptions): Promise<void> {
   const { users } = await client.unary(UsersRpc.listUsers, {});
-  const rows = users.map(({ name, role, expires, addedBy }) => {
-    const ended = expires && toMillis(expires) < Date.now();
+  const rows = users.map((user) => {
+    const { name, role, expires, addedBy } = user;
+    const ended = accessEndMs(user) < Date.now();
     return [name, role, formatTime(expires) + (ended ? " (ended)" : ""), addedBy || "-"];
   });
   const json = users.map((user) => toJson(User, user));

@@ -2,7 +2,7 @@ import type { Principal } from "../../lib/certificates.ts";
 import { sameBytes, toMillis } from "../../lib/protobuf.ts";
 import type { Method } from "../../lib/rpc/method.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
-import { OWNER } from "../../lib/users.ts";
+import { accessEndMs, OWNER } from "../../lib/users.ts";
 import { type AccessList, type Directory, Permission, type User } from "../../proto/generated/index.ts";
 import { sleep } from "../runtime/clock.ts";
 import type { Watchable } from "../runtime/value.ts";
@@ -55,7 +55,7 @@ function callerFault(caller: Principal, roster: Roster, nowMs: number): string |
   if (name === OWNER) return undefined;
   const user = entryFor(caller, roster);
   if (!user) return `the access of ${name} has been revoked`;
-  return user.expires && nowMs > toMillis(user.expires) ? `the access of ${name} has ended` : undefined;
+  return nowMs > accessEndMs(user) ? `the access of ${name} has ended` : undefined;
 }
 
 /** Why a call whose certificates are valid may still not begin, or go on. */

@@ -1,6 +1,7 @@
-import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject, X509Certificate } from "node:crypto";
+import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject } from "node:crypto";
 import { type Authority, issue, type Profile, type SigningKeys } from "../authority.ts";
 import { toPem } from "../certificates.ts";
+import { expiryMs } from "../lifetimes.ts";
 
 const HOUR_MS = 60 * 60 * 1000;
 /** Of the certificates of programs. */
@@ -46,12 +47,10 @@ export async function makeIdentity(authority: Authority<SigningKeys>, profile: P
 /** One file holds both, so that a program which rereads it never pairs a new certificate with an old key. */
 export const identityFile = ({ certificate, key }: Identity): string => certificate + key;
 
-export const expiryMs = (certificate: string | Uint8Array): number =>
-  Date.parse(new X509Certificate(certificate).validTo);
-
-/** Due once a third of its life has passed, which leaves the rest for outages. */
+/** Due once a third of its life has passed, which leaves the rest for outages, or if its issuer's clock was ahead. */
 export function isRenewalDue(certificate: string | Uint8Array, nowMs: number, lifetimeMs = LIFETIME_MS): boolean {
-  return expiryMs(certificate) - nowMs < (lifetimeMs * 2) / 3;
+  const leftMs = expiryMs(certificate) - nowMs;
+  return leftMs < (lifetimeMs * 2) / 3 || leftMs > (lifetimeMs * 4) / 3;
 }
 
 /** An identity that is made on first use, and anew when its renewal is due. */

@@ -5,7 +5,7 @@ import { userLifetimeMs } from "../../lib/lifetimes.ts";
 import { fromMillis, sameBytes, toMillis } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
 import { excerpt } from "../../lib/text.ts";
-import { ADMIN, isUserRole, MAX_TTL_DAYS, OWNER, USER_ROLES, userNameFault } from "../../lib/users.ts";
+import { ADMIN, accessEndMs, isUserRole, MAX_TTL_DAYS, OWNER, USER_ROLES, userNameFault } from "../../lib/users.ts";
 import { type AddUserRequest, Health, User, type UsersRpc } from "../../proto/generated/index.ts";
 import { MAX_USERS, withAccess } from "./access-list.ts";
 import { authorOf, type ClusterState } from "./api.ts";
@@ -15,14 +15,12 @@ import type { LeaderTerm } from "./term.ts";
 const MAX_TTL_MS = MAX_TTL_DAYS * 86_400_000;
 const CONFIRMATION_MS = 3000;
 
-const endOf = ({ expires }: User): number => (expires ? toMillis(expires) : Number.POSITIVE_INFINITY);
-
 export function ownerOf({ cluster }: ClusterState): User {
   return User.create({ name: OWNER, role: ADMIN, publicKey: cluster.ownerPublicKey });
 }
 
 export function certifyUser(state: ClusterState, user: User): Promise<Buffer> {
-  const expires = new Date(Math.min(Date.now() + userLifetimeMs(state.configuration.get()), endOf(user)));
+  const expires = new Date(Math.min(Date.now() + userLifetimeMs(state.configuration.get()), accessEndMs(user)));
   return issue(state.authority, user.publicKey, userProfile(user.name, user.role, expires));
 }
 
@@ -76,7 +74,7 @@ export function userHandlers(term: LeaderTerm): Handlers<typeof UsersRpc> {
       const author = authorOf(call);
       const isSame = (user: User): boolean => user.role === role && sameBytes(user.publicKey, publicKey);
       await state.change(author, () => {
-        const others = everyone().filter((user) => user.name !== name || endOf(user) > Date.now());
+        const others = everyone().filter((user) => user.name !== name || accessEndMs(user) > Date.now());
         const rival = others.find((user) => user.name === name || sameBytes(user.publicKey, publicKey));
         if (rival?.name === name && isSame(rival) && !rival.expires && !ttl) return undefined;
         if (rival) {

@@ -14,6 +14,7 @@ import {
 } from "../../lib/kubernetes/names.ts";
 import { addressClash } from "../../lib/kubernetes/ranges.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
+import { accessEndMs } from "../../lib/users.ts";
 import type {
   IssueUserCertificateRequest,
   IssueUserCertificateResponse,
@@ -50,7 +51,8 @@ export class Certifier {
       throw new RpcError(Code.FAILED_PRECONDITION, `no node has the role ${CONTROLLER_ROLE}`);
     }
     await this.#state.confirm();
-    const expires = new Date(Date.now() + USER_LIFETIME_MS);
+    const user = this.#state.access.get().users.find(({ name }) => name === caller.name);
+    const expires = new Date(Math.min(Date.now() + USER_LIFETIME_MS, accessEndMs(user)));
     const profile = { commonName: personUser(caller.name), organization: personGroup(caller.role), expires };
     return { certificate: await issue(this.#authority, key, profile), caCertificate: this.#authority.certificate };
   }

@@ -4,7 +4,6 @@ import { toPem } from "../../lib/certificates.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { writeAtomically } from "../../lib/files.ts";
 import {
-  expiryMs,
   generateKey,
   type Identity,
   identityFile,
@@ -12,6 +11,7 @@ import {
   publicInfo,
   RENEWAL_CHECK_MS,
 } from "../../lib/kubernetes/credentials.ts";
+import { expiryMs } from "../../lib/lifetimes.ts";
 import { KubernetesRpc, StoredWorker, type WorkerCertificates } from "../../proto/generated/index.ts";
 import type { WorkerPaths } from "./paths.ts";
 
