@@ -1,5 +1,6 @@
+import type { Long } from "protobufjs";
 import protojson from "protobufjs/ext/protojson.js";
-import { type Codec, toMillis } from "../lib/protobuf.ts";
+import { type Codec, toMillis, toNumber } from "../lib/protobuf.ts";
 import type { Timestamp } from "../proto/generated/index.ts";
 
 export type Json = Record<string, unknown>;
@@ -18,4 +19,8 @@ export function shortName(names: Readonly<Record<number, string>>, value: number
 
 export function formatTime(time: Timestamp | null): string {
   return time ? new Date(toMillis(time)).toISOString() : "-";
+}
+
+export function formatMebibytes(bytes: Long | number): string {
+  return `${(toNumber(bytes) / 2 ** 20).toFixed(1)} MiB`;
 }

@@ -23,6 +23,7 @@ async function plugins(): Promise<Plugin[]> {
     await import("../plugins/consensus/plugin.ts"),
     await import("../plugins/curator/plugin.ts"),
     await import("../plugins/rollout/plugin.ts"),
+    await import("../plugins/backup/plugin.ts"),
     await import("../plugins/kubernetes-cluster/plugin.ts"),
     await import("../plugins/kubernetes-node/plugin.ts"),
     await import("../plugins/kubernetes-controller/plugin.ts"),

@@ -1,6 +1,7 @@
 import { API_PORT } from "../lib/endpoint.ts";
 import { generateKeyPair, nodeIdFor } from "../lib/identity.ts";
 import { ClockRpc, NodeNetworkRpc, type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
+import { DataRpc, dataHandlers } from "./api/data-usage.ts";
 import type { ServerIdentity } from "./api/listener.ts";
 import { networkService, settingsIn } from "./api/network-service.ts";
 import { byTarget } from "./api/node-forwarding.ts";
@@ -19,6 +20,7 @@ import { type NodeState, NodeStateStore } from "./membership/node-state.ts";
 import { CallCounts } from "./metrics/call-counts.ts";
 import { Catalogue } from "./metrics/catalogue.ts";
 import { type MetricsSources, serveMetrics } from "./metrics/metrics.ts";
+import { serveRedirection } from "./membership/redirection.ts";
 import type { NetworkHandle } from "./network/network.ts";
 import { NetworkTrials } from "./network/trial.ts";
 import { OUTSIDE_PLUGINS } from "./outside-plugins.ts";
@@ -36,6 +38,7 @@ import { changes, derive, until, Value } from "./runtime/value.ts";
 import { SelfReport } from "./self-report.ts";
 import type { Shutdown } from "./shutdown.ts";
 import type { Directories } from "./storage/directories.ts";
+import { keepDiskSpace } from "./storage/disk-space.ts";
 import type { Esp } from "./storage/esp.ts";
 import type { Storage } from "./storage/storage.ts";
 import { Timekeeper } from "./time/timekeeper.ts";
@@ -180,6 +183,7 @@ export async function runNode(
     skipsDrain: () => shutdown.skipsDrain,
     stageUpdate: (scope, turn, pieces) => updater.stageForRollout(scope, turn, pieces),
     serve: (scope, rpc, handlers) => routes.serve(scope, rpc, handlers),
+    serveByTarget: (scope, rpc, handlers) => routes.serve(scope, rpc, byTarget(rpc, id, membership, handlers)),
   });
   services.provide(root.signal, ControlPlaneHost, {
     roles: registry.roles,
@@ -214,6 +218,9 @@ export async function runNode(
     routes.serve(scope, NodeNetworkRpc, byTarget(NodeNetworkRpc, id, membership, networkService(trials)));
     return trials.run(scope);
   });
+  root.run("redirection", (scope) => serveRedirection(scope, routes, store, connection));
+  root.run("disk", (scope) => keepDiskSpace(scope, directories));
+  routes.serve(root, DataRpc, byTarget(DataRpc, id, membership, dataHandlers(directories)));
   root.run("cluster-ca", async (scope) => {
     scope.healthy();
     await rememberCa(esp, (await until(scope.signal, credentials, (current) => current)).caCertificate);

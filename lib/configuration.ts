@@ -1,13 +1,17 @@
 import {
+  BackupConfig,
   CertificateConfig,
   ClusterConfiguration,
+  ConsensusConfig,
   KubernetesConfig,
   type LabelRule,
   PodNetwork,
+  S3Config,
   StorageSecurityPolicy,
   TpmMode,
   UpdateConfig,
 } from "../proto/generated/index.ts";
+import { INTERVAL_SECONDS, KEEP, QUOTA_MEBIBYTES, safekeepingFaults } from "./backup/settings.ts";
 import { messageOf } from "./errors.ts";
 import { isSoundPublicKey } from "./identity.ts";
 import { DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE, rangeFaults } from "./kubernetes/ranges.ts";
@@ -100,6 +104,7 @@ export function configurationFaults(configuration: ClusterConfiguration): string
     ...enumFaults("storage_security_policy", configuration.storageSecurityPolicy, StorageSecurityPolicy),
     ...(configuration.updateConfig ? updateFaults(configuration.updateConfig) : []),
     ...kubernetesFaults(kubernetesConfigOf(configuration)).map((fault) => `kubernetes_config.${fault}`),
+    ...safekeepingFaults(configuration),
   ];
 }
 
@@ -111,5 +116,11 @@ export function withDefaults(configuration: ClusterConfiguration | null): Cluste
   whole.kubernetesConfig = kubernetesConfigOf(whole);
   whole.certificateConfig ??= CertificateConfig.create();
   whole.updateConfig ??= UpdateConfig.create();
+  whole.backupConfig ??= BackupConfig.create();
+  whole.backupConfig.intervalSeconds ||= INTERVAL_SECONDS.usual;
+  whole.backupConfig.keep ||= KEEP.usual;
+  whole.backupConfig.s3 ??= S3Config.create();
+  whole.consensusConfig ??= ConsensusConfig.create();
+  whole.consensusConfig.quotaMebibytes ||= QUOTA_MEBIBYTES.usual;
   return whole;
 }

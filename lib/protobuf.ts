@@ -28,6 +28,6 @@ export function toMillis({ seconds, nanos }: Timestamp | Duration): number {
   return toNumber(seconds) * 1000 + Math.floor(nanos / 1e6);
 }
 
-function toNumber(value: Long | number): number {
+export function toNumber(value: Long | number): number {
   return typeof value === "number" ? value : value.high * 2 ** 32 + (value.low >>> 0);
 }

@@ -8,10 +8,12 @@ import { endpointOption } from "../node-access.ts";
 import { factSheet } from "../node-views.ts";
 import { listNodes, nameOf } from "../nodes.ts";
 import { type OutputOptions, outputOption, show, subcommand, table } from "../output.ts";
+import { ownProblems } from "../own-problems.ts";
 import { connected, type Session } from "../session.ts";
 import { progress } from "../terminal.ts";
 import { GaveUp, waitForHealth, waitOption } from "../waiting.ts";
 import { addClusterUpdateCommands } from "./cluster-update.ts";
+import { addRecoveryCommands } from "./recovery.ts";
 
 async function configurationText(configuration: ClusterConfiguration | null): Promise<string> {
   const { renderDocument } = await import("../../lib/parameters/render.ts");
@@ -38,7 +40,8 @@ async function info({ client, context }: Session, { output }: OutputOptions): Pr
 }
 
 /** A cluster that does not answer is an unhealthy one, so that a script always gets a report. */
-async function problemsOf({ client }: Session, wait: number | undefined): Promise<string[]> {
+async function problemsOf(session: Session, wait: number | undefined): Promise<string[]> {
+  const { client } = session;
   try {
     if (wait === undefined) return (await client.unary(ManagementRpc.getClusterHealth, {})).problems;
     await waitForHealth(client, { ms: wait, onProgress: progress });
@@ -49,6 +52,7 @@ async function problemsOf({ client }: Session, wait: number | undefined): Promis
       messageOf(error)
         .replace(/:\n\s*/g, ": ")
         .replace(/\n\s*/g, "; "),
+      ...(await ownProblems(session)),
     ];
   }
 }
@@ -140,4 +144,5 @@ export function addClusterCommands(program: Command): void {
     .action(connected(configure));
 
   addClusterUpdateCommands(cluster);
+  addRecoveryCommands(cluster, parseFingerprint);
 }

@@ -51,6 +51,9 @@ export async function add({ params, approve, wait }: AddFlags, command: Command)
     });
     // From here on the cluster may know the node, so it stays whatever happens, and its ID is of use.
     console.log(node.nodeId);
+    if (own?.bootstrap?.restore) {
+      return progress(`${node.name} waits for a backup: cairnctl cluster restore FILE --endpoint ${node.endpoint}`);
+    }
     if (own?.bootstrap) {
       return progress(`${node.name} founds a cluster of its own: cairnctl cluster claim --endpoint ${node.endpoint}`);
     }

@@ -4,6 +4,7 @@ import { addNodeChangeCommands } from "./node-changes.ts";
 import { addNodeLifecycleCommands } from "./node-lifecycle.ts";
 import { addNodeListCommand } from "./node-list.ts";
 import { addNodeNetworkCommands } from "./node-network.ts";
+import { addNodeMendingCommands } from "./node-mending.ts";
 import { addNodeStatusCommands } from "./node-status.ts";
 import { addNodeUpdateCommands } from "./node-update.ts";
 
@@ -15,4 +16,5 @@ export function addNodeCommands(program: Command): void {
   addNodeNetworkCommands(node);
   addNodeLifecycleCommands(node);
   addNodeUpdateCommands(node);
+  addNodeMendingCommands(node);
 }

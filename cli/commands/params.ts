@@ -6,7 +6,7 @@ import { parseLabelChanges, parseSettings } from "../assignments.ts";
 import { parseDuration } from "../duration.ts";
 import { toJson } from "../messages.ts";
 import { subcommand } from "../output.ts";
-import { ensureOwner, ownerPath } from "../owner.ts";
+import { ensureOwner, ownerPath, readOwner } from "../owner.ts";
 import { invite, type TicketWish } from "../registration.ts";
 import { connected, type Session } from "../session.ts";
 import { trustingOwnKey } from "../signing-key.ts";
@@ -33,11 +33,16 @@ function print({ output }: NodeFlags, parameters: NodeParameters): void {
   else process.stdout.write(renderParameters(parameters));
 }
 
-async function bootstrap(flags: NodeFlags & { owner?: string; set?: string[] }): Promise<void> {
+async function bootstrap(flags: NodeFlags & { owner?: string; set?: string[]; restore?: boolean }): Promise<void> {
   const configuration = await trustingOwnKey(flags.set && parseSettings(flags.set).configuration);
   const path = flags.owner ?? ownerPath();
-  const { keys, claimSecret } = await ensureOwner(path);
-  print(flags, checked(flags, { bootstrap: { ownerPublicKey: keys.publicKey, claimSecret, configuration } }));
+  const { keys, claimSecret } = await (flags.restore ? readOwner(path) : ensureOwner(path));
+  print(
+    flags,
+    checked(flags, {
+      bootstrap: { ownerPublicKey: keys.publicKey, claimSecret, configuration, restore: flags.restore },
+    }),
+  );
   progress(`The owner key is in ${path}. Back it up: it is the way into the cluster.`);
 }
 
@@ -71,6 +76,7 @@ export function addParamsCommands(program: Command): void {
   )
     .option("--set <path=value>", "a setting of the cluster's configuration; may be repeated", collect)
     .option("--owner <file>", "the owner key, made if absent (default: owner.json in the configuration directory)")
+    .option("--restore", 'have the node wait for "cluster restore" instead of founding a new cluster')
     .action(bootstrap);
 
   withNodeFlags(

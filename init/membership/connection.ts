@@ -29,7 +29,7 @@ export class Connection implements CuratorConnection {
   follow(leader: Leader | undefined, credentials: Credentials): void {
     const target = leader && (leader.address || leader.nodeId === this.#self) ? leader : undefined;
     const current = this.#leader.get();
-    if (target?.nodeId === current?.nodeId && target?.address === current?.address) return;
+    if ((["nodeId", "address", "epoch"] as const).every((field) => target?.[field] === current?.[field])) return;
     this.#channel?.close();
     const contact = target && contactOf(this.#self, target.nodeId, target.address);
     this.#channel = contact && new Channel(contact.endpoint, credentials, contact.nodeId);

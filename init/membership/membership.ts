@@ -96,10 +96,13 @@ export class Membership {
     const first = await until(scope.signal, this.credentials, (current) => current);
     const credentials = derive(scope.signal, [this.credentials], () => this.credentials.get() ?? first);
     const contacts = derive(scope.signal, [view], () => contactsIn(id, view.get()), isDeepStrictEqual);
+    const epoch = derive(scope.signal, [view], () => view.get()?.directory?.epoch ?? 0);
     const refusals = new Value(0);
     const onRefusal = (): void => refusals.update((count) => count + 1);
     const localLeader = this.#localLeader;
-    scope.run("resolver", (own) => resolveLeader(own, connection, { credentials, localLeader, contacts, onRefusal }));
+    scope.run("resolver", (own) =>
+      resolveLeader(own, connection, { credentials, localLeader, contacts, epoch, onRefusal }),
+    );
     scope.run("join", (own) => join(own, id, store, contacts, refusals));
     scope.run("certificate", (own) => keepCertified(own, id, store, contacts, refusals));
     scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));

@@ -5,7 +5,7 @@ import { Code, failedWith } from "../../lib/rpc/status.ts";
 import { CuratorRpc, type Leader } from "../../proto/generated/index.ts";
 import { linked, sleep } from "../runtime/clock.ts";
 import type { Scope } from "../runtime/scope.ts";
-import { nextChange, type Watchable } from "../runtime/value.ts";
+import { derive, nextChange, type Watchable } from "../runtime/value.ts";
 import type { Connection } from "./connection.ts";
 import type { Contact } from "./contacts.ts";
 
@@ -18,6 +18,8 @@ export interface ResolverInputs {
   /** The leader according to this node's own control plane, if it has one. */
   readonly localLeader: Watchable<Leader | undefined>;
   readonly contacts: Watchable<readonly Contact[]>;
+  /** The latest that the node has seen. A leader of an earlier one leads what is left of the cluster before a restore. */
+  readonly epoch: Watchable<number>;
   /** Called when a curator refuses the node's certificate. */
   onRefusal(): void;
 }
@@ -27,11 +29,14 @@ export interface ResolverInputs {
  * asked, and the latest answer followed, for as long as heartbeats go unanswered.
  */
 export async function resolveLeader(scope: Scope, connection: Connection, inputs: ResolverInputs): Promise<void> {
-  const { credentials, localLeader, contacts } = inputs;
+  const { credentials, contacts, epoch } = inputs;
+  const ifCurrent = (leader: Leader | undefined) => (leader && leader.epoch >= epoch.get() ? leader : undefined);
+  const localLeader = derive(scope.signal, [inputs.localLeader, epoch], () => ifCurrent(inputs.localLeader.get()));
   const follow = (leader: Leader | undefined): void => connection.follow(leader, credentials.get());
   scope.defer(() => follow(undefined));
   localLeader.subscribe(scope.signal, follow);
   credentials.subscribe(scope.signal, (renewed) => connection.present(renewed));
+  epoch.subscribe(scope.signal, () => follow(ifCurrent(connection.leader.get())));
   follow(localLeader.get());
   scope.healthy();
   for (;;) {
@@ -71,7 +76,7 @@ async function listenTo(
   scope: Scope,
   signal: AbortSignal,
   { endpoint, nodeId }: Contact,
-  { credentials, onRefusal }: ResolverInputs,
+  { credentials, epoch, onRefusal }: ResolverInputs,
   follow: (leader: Leader) => void,
 ): Promise<void> {
   const channel = new Channel(endpoint, credentials.get(), nodeId);
@@ -79,7 +84,7 @@ async function listenTo(
   while (!signal.aborted) {
     try {
       for await (const leader of channel.stream(CuratorRpc.watchLeader, {}, { signal })) {
-        if (leader.nodeId && !signal.aborted) follow(leader);
+        if (leader.nodeId && leader.epoch >= epoch.get() && !signal.aborted) follow(leader);
       }
     } catch (error) {
       if (failedWith(error, Code.UNAUTHENTICATED)) onRefusal();

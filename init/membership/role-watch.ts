@@ -33,6 +33,8 @@ export function watchRoles(
         whole = event.snapshotComplete || (whole && !event.reset);
         if (!whole) continue;
         await store.update((state) => {
+          // The node may have been redirected while this event was on its way.
+          if ((heard.directory?.epoch ?? 0) < (state.view?.directory?.epoch ?? 0)) return;
           state.view = Object.assign(state.view ?? ClusterView.create(), heard);
         });
         succeeded();

@@ -43,6 +43,8 @@ export interface LocalNode {
   stageUpdate(scope: Scope, turn: RolloutTurn, pieces: AsyncIterable<Uint8Array>): Promise<void>;
   /** Serves RPCs on the node's API port until `scope` stops. */
   serve<R extends Rpc>(scope: Scope, rpc: R, handlers: Handlers<R>): void;
+  /** Like `serve`, for requests with a `node_id`: one that names another node is passed on to it. */
+  serveByTarget<R extends Rpc>(scope: Scope, rpc: R, handlers: Handlers<R>): void;
 }
 export const LocalNode = defineService<LocalNode>("node");
 

@@ -26,14 +26,20 @@ export class Directories {
   readonly node: string;
   /** Logs that outlive a boot. */
   readonly logs: string;
-  readonly #data: string;
+  readonly data: string;
   readonly #run: string;
 
   constructor(data: string, run: string) {
-    this.#data = data;
+    this.data = data;
     this.#run = run;
     this.node = join(data, NODE);
     this.logs = join(data, "logs");
+  }
+
+  /** Whether deleting this path, relative to the partition's top, would cost the node its identity or etcd its data. */
+  isVital(path: string): boolean {
+    const vital = [NODE, "plugins/consensus"];
+    return path === "" || vital.some((each) => `${path}/`.startsWith(`${each}/`) || each.startsWith(`${path}/`));
   }
 
   makeNodeDirectory(): Promise<void> {
@@ -43,7 +49,7 @@ export class Directories {
   /** A plugin's own directories, made if need be, with mode 0700. */
   async plugin(name: string): Promise<PluginDirectories> {
     if (!PLUGIN_NAME.test(name)) throw new Error(`"${name}" cannot name a plugin's directory`);
-    const persistent = join(this.#data, "plugins", name);
+    const persistent = join(this.data, "plugins", name);
     const runtime = join(this.#run, "plugins", name);
     await Promise.all([makeDurably(persistent), mkdir(runtime, { recursive: true, mode: 0o700 })]);
     return { persistent, runtime };
@@ -52,8 +58,8 @@ export class Directories {
   /** What the volume holds beyond what a first boot leaves if it is cut off before the node's state is stored. */
   async tracesOfUse(): Promise<string[]> {
     const traces: string[] = [];
-    for (const entry of await readdir(this.#data, { withFileTypes: true })) {
-      const path = join(this.#data, entry.name);
+    for (const entry of await readdir(this.data, { withFileTypes: true })) {
+      const path = join(this.data, entry.name);
       if (!entry.isDirectory() || ![NODE, "lost+found"].includes(entry.name)) traces.push(path);
       else
         traces.push(

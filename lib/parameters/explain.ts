@@ -22,11 +22,11 @@ function rows(label: string, texts: readonly string[]): Row[] {
   return texts.map((text, index) => [index === 0 ? label : "", text]);
 }
 
-function bootstrapRows({ ownerPublicKey, claimSecret, configuration }: BootstrapParameters): Row[] {
+function bootstrapRows({ ownerPublicKey, claimSecret, configuration, restore }: BootstrapParameters): Row[] {
   const noSecret = "none: at the claim, compare the CA's fingerprint with the console's";
   const settings = renderDocument(ClusterConfiguration, withoutPasswords(withDefaults(configuration ?? null)));
   return [
-    ["Mode", "bootstrap: found a new cluster"],
+    ["Mode", restore ? "restore: wait for a backup of a cluster" : "bootstrap: found a new cluster"],
     ["Owner key", Buffer.from(ownerPublicKey).toString("base64")],
     ["Claim secret", claimSecret.length > 0 ? "given (hidden)" : noSecret],
     ...rows("Configuration", settings.trimEnd().split("\n")),

@@ -20,10 +20,19 @@ export interface Consensus {
   handOver(): Promise<boolean>;
   /** This node's data for the consensus role, for the first record of a new cluster. */
   roleData(): Uint8Array;
+  /** The epoch that this member began with a restore or a rebuild, else 0. */
+  begunEpoch(): number;
+  /** This member's whole database at one moment, in etcd's own format. It needs no quorum. */
+  snapshot(signal: AbortSignal): Promise<Snapshot>;
 }
 export const Consensus = defineService<Consensus>("consensus");
 
-export type Namespace = "curator" | "kubernetes" | "pki";
+export type Namespace = "curator" | "kubernetes" | "pki" | "upkeep";
+
+export interface Snapshot {
+  readonly bytes: number;
+  readonly chunks: AsyncIterable<Uint8Array>;
+}
 
 export interface ConsensusStatus {
   /** "running" is a voter that has a leader; only then does the store take writes. */
@@ -68,7 +77,7 @@ export interface Outcome {
 
 /**
  * No call is ever repeated, and each has a deadline. A failure is an RpcError, after which a write may or may not
- * have been made.
+ * have been made. Writes get past the cluster's quota, so what is written here must be bounded.
  */
 export interface Store {
   /** With `local`, this member answers alone: that works without quorum, and may be out of date. */

@@ -1,4 +1,11 @@
-import { type CallOptions, type ClientDuplexStream, credentials, Metadata, type ServiceError } from "@grpc/grpc-js";
+import {
+  type CallOptions,
+  type ClientDuplexStream,
+  type ClientReadableStream,
+  credentials,
+  Metadata,
+  type ServiceError,
+} from "@grpc/grpc-js";
 import { Host } from "etcd3/lib/connection-pool.js";
 import {
   ClusterClient,
@@ -52,6 +59,11 @@ export class EtcdClient {
   open<Request, Response>(service: Service, method: string, timeoutMs?: number): ClientDuplexStream<Request, Response> {
     const options = timeoutMs === undefined ? {} : { deadline: Date.now() + timeoutMs };
     return this.#method<Duplex<Request, Response>>(service, method)(new Metadata(), options);
+  }
+
+  /** Opens a stream of responses to an empty request. */
+  receive<Response>(service: Service, method: string): ClientReadableStream<Response> {
+    return this.#method<(request: object) => ClientReadableStream<Response>>(service, method)({});
   }
 
   /** Drops the connection. The next call makes a new one at once, where gRPC would wait out its backoff. */

@@ -1,33 +1,47 @@
 import { isDeepStrictEqual } from "node:util";
+import type { IStatusResponse } from "etcd3/lib/rpc.js";
 import { until, Value } from "../../init/plugin.ts";
 import type { KeyPair } from "../../lib/identity.ts";
-import { ConsensusRole } from "../../proto/generated/index.ts";
-import type { Consensus, ConsensusStatus, Member, Namespace, Store } from "./api.ts";
+import { ConsensusRole, type StoredMember } from "../../proto/generated/index.ts";
+import type { Consensus, ConsensusStatus, Member, Namespace, Snapshot, Store } from "./api.ts";
+import { Database, type Usage, usageOf } from "./database.ts";
 import { EtcdClient } from "./etcd-client.ts";
 import { Members } from "./members.ts";
+import { SpaceAlarm } from "./space-alarm.ts";
 import { NamespacedStore, prefixOf } from "./store.ts";
 
 const STATUS_DEADLINE_MS = 5000;
 const STOPPED: ConsensusStatus = { state: "stopped", leading: false };
 
+function statusOf({ header, leader, isLearner }: IStatusResponse): ConsensusStatus {
+  const state = isLearner ? "learning" : leader === "0" ? "leaderless" : "running";
+  return { state, leading: leader === header.member_id };
+}
+
 /** The Consensus service, and what only this plugin's own role hooks may do beyond it. */
 export class Handle implements Consensus {
   readonly status = new Value(STOPPED, isDeepStrictEqual);
+  /** Set anew at each look at etcd. */
+  readonly usage = new Value<Usage | undefined>(undefined);
+  readonly alarm: SpaceAlarm;
+  readonly database: Database;
   readonly etcdMembers: Members;
   readonly nodeId: string;
   readonly #url: string;
   readonly #client: EtcdClient;
-  readonly #role: () => ConsensusRole;
+  readonly #member: () => StoredMember;
   #asked = 0;
   #answered = 0;
 
-  constructor(node: { id: string; keys: KeyPair }, url: string, role: () => ConsensusRole) {
+  constructor(node: { id: string; keys: KeyPair }, url: string, member: () => StoredMember) {
     this.nodeId = node.id;
     this.#url = url;
-    this.#role = role;
+    this.#member = member;
     this.#client = new EtcdClient(url);
+    this.alarm = new SpaceAlarm(this.#client);
+    this.database = new Database(url, this.store("upkeep"));
     this.etcdMembers = new Members(this.#client, () => {
-      const { peerCertificate, caCertificate } = role();
+      const { peerCertificate, caCertificate } = this.#role();
       return { keys: node.keys, certificate: peerCertificate, caCertificate };
     });
   }
@@ -38,17 +52,14 @@ export class Handle implements Consensus {
 
   async refresh(): Promise<ConsensusStatus> {
     const question = ++this.#asked;
-    const status = await this.#client.maintenance.status({ deadline: Date.now() + STATUS_DEADLINE_MS }).then(
-      ({ header, leader, isLearner }): ConsensusStatus => ({
-        state: isLearner ? "learning" : leader === "0" ? "leaderless" : "running",
-        leading: leader === header.member_id,
-      }),
-      () => STOPPED,
-    );
+    const deadline = Date.now() + STATUS_DEADLINE_MS;
+    const answer = await this.#client.maintenance.status({ deadline }).catch(() => undefined);
+    const status = answer ? statusOf(answer) : STOPPED;
     if (question < this.#answered) return this.status.get();
     this.#answered = question;
     if (status === STOPPED) this.#client.disconnect();
     this.status.set(status);
+    this.usage.set(answer && usageOf(answer));
     return status;
   }
 
@@ -60,7 +71,7 @@ export class Handle implements Consensus {
   }
 
   store(namespace: Namespace): Store {
-    return new NamespacedStore(this.#client, namespace, this.status);
+    return new NamespacedStore(this.#client, this.alarm, namespace, this.status);
   }
 
   endpoint(namespace: Namespace): { url: string; prefix: string } {
@@ -83,5 +94,17 @@ export class Handle implements Consensus {
 
   roleData(): Uint8Array {
     return ConsensusRole.encode(this.#role());
+  }
+
+  begunEpoch(): number {
+    return this.#member().epoch;
+  }
+
+  snapshot(signal: AbortSignal): Promise<Snapshot> {
+    return this.database.snapshot(signal);
+  }
+
+  #role(): ConsensusRole {
+    return this.#member().role ?? ConsensusRole.create();
   }
 }

@@ -95,6 +95,8 @@ export function etcdFlags({ nodeId, role, newCluster, paths }: MemberConfigurati
     "pre-vote": true,
     "auto-compaction-mode": "periodic",
     "auto-compaction-retention": "1h",
+    // etcd's greatest. The cluster's own quota is lower, and is kept with the alarm: see space-alarm.ts.
+    "quota-backend-bytes": 8 * 1024 ** 3,
     "snapshot-count": 10_000,
     "enable-grpc-gateway": false,
     logger: "zap",

@@ -1,5 +1,5 @@
-import { readdir, rm } from "node:fs/promises";
-import { dirname } from "node:path";
+import { readdir, rename, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { StateFile } from "../../init/plugin.ts";
 import { toPem } from "../../lib/certificates.ts";
 import { syncDirectory, writeAtomically } from "../../lib/files.ts";
@@ -20,6 +20,38 @@ export class MemberState {
     this.#file = new StateFile(paths.member, StoredMember, FORMAT_VERSION);
   }
 
+  /** etcd's database file. */
+  get database(): string {
+    return join(this.#paths.data, "member/snap/db");
+  }
+
+  /** Where a snapshot is received. */
+  get incoming(): string {
+    return `${this.#paths.data}.incoming`;
+  }
+
+  /** Where the data of a new epoch is made. It counts from when a member with that epoch is saved. */
+  stagedData(epoch: number): string {
+    return `${this.#paths.data}.epoch-${epoch}`;
+  }
+
+  async isStored(): Promise<boolean> {
+    return (await this.#file.read()) !== undefined;
+  }
+
+  /** Puts staged data that counts in its place, and removes any other. etcd must be stopped. */
+  async settle(): Promise<void> {
+    const { data } = this.#paths;
+    const paths = (await readdir(dirname(data))).map((name) => join(dirname(data), name));
+    for (const path of paths.filter((each) => each.startsWith(`${data}.`))) {
+      if (path === this.stagedData((await this.#file.read())?.epoch ?? 0)) {
+        await this.#wipeData();
+        await rename(path, data);
+      } else await rm(path, { recursive: true, force: true });
+      await syncDirectory(dirname(data));
+    }
+  }
+
   /** For a member that the cluster has given `role`. Data from an earlier membership is removed. */
   async adopt(role: ConsensusRole): Promise<StoredMember> {
     const stored = await this.#file.read();
@@ -33,13 +65,13 @@ export class MemberState {
     return member;
   }
 
-  /** For the first member. While the result has a CA key, etcd holds nothing else and starts from nothing. */
+  /** For the first member. While the result has a CA key and no epoch, etcd holds nothing else and starts from nothing. */
   async found(keys: KeyPair): Promise<StoredMember> {
     const stored = await this.#file.read();
     if (stored) {
       if (stored.role?.incarnation !== FOUNDER) throw new Error("this node has been a member of another cluster");
       // etcd does not recover from a first start that was cut off.
-      if (stored.caKey.length > 0) await this.#wipeData();
+      if (stored.caKey.length > 0 && stored.epoch === 0) await this.#wipeData();
       return stored;
     }
     if ((await readdir(this.#paths.data).catch(() => [])).length > 0) {
@@ -78,6 +110,7 @@ export class MemberState {
 
   /** The data goes first, so that none is ever left without the file that marks it as stale. */
   async wipe(): Promise<void> {
+    await this.settle();
     await this.#wipeData();
     await this.#file.remove();
   }

@@ -1,8 +1,22 @@
-import { type LocalNode, nextChange, runProcess, type Scope, Value, type Watchable } from "../../init/plugin.ts";
+import {
+  type Child,
+  type LocalNode,
+  nextChange,
+  runProcess,
+  type Scope,
+  Value,
+  type Watchable,
+} from "../../init/plugin.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { sameBytes } from "../../lib/protobuf.ts";
-import { ConsensusRole, PeerAuthority, type StoredMember } from "../../proto/generated/index.ts";
+import {
+  type BootstrapParameters,
+  ConsensusRole,
+  PeerAuthority,
+  type StoredMember,
+} from "../../proto/generated/index.ts";
 import { CONSENSUS_ROLE, type ConsensusStatus } from "./api.ts";
+import { DatabaseRpc, databaseHandlers, defragmentWhenItPays } from "./defragmentation.ts";
 import { hintsAtChange, parseEtcdLine } from "./etcd-log.ts";
 import { Handle } from "./handle.ts";
 import {
@@ -15,6 +29,8 @@ import {
 import { MemberState } from "./member-state.ts";
 import { AUTHORITY_KEY, storeAuthority } from "./peer-authority.ts";
 import { PeerRenewal } from "./peer-renewal.ts";
+import { keepQuota } from "./quota.ts";
+import { rebuild, serveRebuild } from "./rebuild.ts";
 
 const LOOK_AGAIN_MS = 2000;
 /** An election, or catching up with a small cluster, takes less. Until then neither is a problem. */
@@ -63,47 +79,89 @@ async function followRevocations(
   }
 }
 
-/** Runs this node's etcd. Resolves to its handle once others may use it. */
-export async function runMember(scope: Scope, node: LocalNode, paths: MemberPaths): Promise<Handle> {
-  const state = new MemberState(paths);
+async function openMember(
+  scope: Scope,
+  node: LocalNode,
+  state: MemberState,
+  bootstrap: BootstrapParameters | undefined,
+): Promise<StoredMember> {
+  await state.settle();
   const given = givenRole(node);
-  const member = given ? await state.adopt(given) : await state.found(node.keys);
-  const role = member.role ?? ConsensusRole.create();
-  const founding = (): boolean => member.caKey.length > 0;
-  const configuration = (): MemberConfiguration => ({ nodeId: node.id, role, newCluster: founding(), paths });
-  const faults = memberFaults(configuration());
-  if (faults.length > 0) throw new Error(`etcd's member configuration is not valid: ${faults.join("; ")}`);
-
-  const handle = new Handle(node, clientUrl(paths), () => role);
-  node.metrics.passThrough(scope, "etcd", () => ({ socketPath: paths.httpSocket }));
-  scope.run("etcd", async (etcd) => {
-    // A member that has not joined yet must name exactly the members of this moment.
-    role.peers = givenRole(node)?.peers ?? role.peers;
-    await state.render(role, node.keys);
-    const renewal = new PeerRenewal(node, state, member);
-    // A full disk must not stop etcd.
-    await renewal.renewIfDue(etcd).catch((error) => etcd.log.warn("%s", messageOf(error)));
-    etcd.run("certificate", (own) => renewal.run(own));
-    const hintedAt = new Value(performance.now() - LOOK_AGAIN_MS);
-    const exited = runProcess(etcd, {
-      command: "etcd",
-      args: etcdFlags(configuration()),
-      oomScore: -1000,
-      parse(text) {
-        const line = parseEtcdLine(text);
-        if (hintsAtChange(line)) hintedAt.set(performance.now());
-        return line;
-      },
-    });
-    etcd.defer(() => handle.stopped());
-    await Promise.all([exited, watchEtcd(etcd, handle, hintedAt)]);
-  });
-  if (founding()) {
-    await handle.running(scope.signal);
-    await storeAuthority(handle.store("pki"), node.id, role, member.caKey);
-    member.caKey = new Uint8Array();
-    await state.save(member);
+  if (given) return state.adopt(given);
+  if (bootstrap?.restore && !(await state.isStored())) {
+    await (await import("./restore.ts")).awaitRestore(scope, node, state, bootstrap);
   }
-  scope.run("revocations", (revocations) => followRevocations(revocations, handle, state, member));
+  return state.found(node.keys);
+}
+
+/** Runs this node's etcd. Resolves to its handle once others may use it. */
+export async function runMember(
+  scope: Scope,
+  node: LocalNode,
+  paths: MemberPaths,
+  bootstrap: BootstrapParameters | undefined,
+): Promise<Handle> {
+  const state = new MemberState(paths);
+  let member = await openMember(scope, node, state, bootstrap);
+  const handle = new Handle(node, clientUrl(paths), () => member);
+  node.metrics.passThrough(scope, "etcd", () => ({ socketPath: paths.httpSocket }));
+  const children: Child[] = [];
+
+  const start = async (): Promise<void> => {
+    const role = member.role ?? ConsensusRole.create();
+    const founding = (): boolean => member.caKey.length > 0;
+    const configuration = (): MemberConfiguration => ({
+      nodeId: node.id,
+      role,
+      newCluster: founding() && member.epoch === 0,
+      paths,
+    });
+    const faults = memberFaults(configuration());
+    if (faults.length > 0) throw new Error(`etcd's member configuration is not valid: ${faults.join("; ")}`);
+    const runEtcd = async (etcd: Scope): Promise<void> => {
+      // A member that has not joined yet must name exactly the members of this moment.
+      if (member.epoch === 0) role.peers = givenRole(node)?.peers ?? role.peers;
+      await state.settle();
+      await state.render(role, node.keys);
+      const renewal = new PeerRenewal(node, state, member);
+      // A full disk must not stop etcd.
+      await renewal.renewIfDue(etcd).catch((error) => etcd.log.warn("%s", messageOf(error)));
+      etcd.run("certificate", (own) => renewal.run(own));
+      const hintedAt = new Value(performance.now() - LOOK_AGAIN_MS);
+      const exited = runProcess(etcd, {
+        command: "etcd",
+        args: etcdFlags(configuration()),
+        oomScore: -1000,
+        parse(text) {
+          const line = parseEtcdLine(text);
+          if (hintsAtChange(line)) hintedAt.set(performance.now());
+          return line;
+        },
+      });
+      etcd.defer(() => handle.stopped());
+      await Promise.all([exited, watchEtcd(etcd, handle, hintedAt)]);
+    };
+    children.push(scope.run("etcd", runEtcd));
+    if (founding()) {
+      await handle.running(scope.signal);
+      await storeAuthority(handle.store("pki"), node.id, role, member.caKey);
+      member.caKey = new Uint8Array();
+      await state.save(member);
+    }
+    children.push(scope.run("revocations", (revocations) => followRevocations(revocations, handle, state, member)));
+  };
+
+  await start();
+  serveRebuild(scope, node, handle, async (nowMs) => {
+    for (const child of children.splice(0).reverse()) await child.stop().then(() => child.gone);
+    try {
+      member = await rebuild(scope, node, state, member, nowMs);
+    } finally {
+      await start();
+    }
+  });
+  node.serveByTarget(scope, DatabaseRpc, databaseHandlers(scope, handle, node));
+  scope.run("quota", (own) => keepQuota(own, handle, node));
+  scope.run("defragmentation", (own) => defragmentWhenItPays(own, handle, node));
   return handle;
 }

@@ -43,6 +43,7 @@ export async function foundingRole(caKeys: KeyPair, nodeId: string, publicKey: U
   };
 }
 
+/** It replaces the authority of an earlier epoch. */
 export async function storeAuthority(
   pki: Store,
   nodeId: string,
@@ -55,7 +56,7 @@ export async function storeAuthority(
     crl: role.initialCrl,
     issued: { [nodeId]: { incarnation: role.incarnation, certificate: role.peerCertificate } },
   });
-  await pki.transact([{ key: AUTHORITY_KEY, revision: 0n }], [{ put: AUTHORITY_KEY, value }]);
+  await pki.transact([], [{ put: AUTHORITY_KEY, value }]);
 }
 
 /** Applies `change` to the stored authority, again if another writer came between. It returns false for no change. */

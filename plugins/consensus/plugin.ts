@@ -1,4 +1,4 @@
-import { definePlugin, LocalNode } from "../../init/plugin.ts";
+import { ControlPlaneHost, definePlugin, LocalNode } from "../../init/plugin.ts";
 import { ConsensusRole } from "../../proto/generated/index.ts";
 import { CONSENSUS_ROLE, Consensus } from "./api.ts";
 import { memberPaths } from "./member-configuration.ts";
@@ -10,7 +10,7 @@ import { consensusRole, OwnMember } from "./role.ts";
 export default definePlugin({
   name: CONSENSUS_ROLE,
   role: consensusRole,
-  needs: { node: LocalNode },
+  needs: { node: LocalNode, host: ControlPlaneHost },
   provides: [Consensus, OwnMember],
   /** The rest of the role's data matters only until the member has joined, so a change of it restarts nothing. */
   select({ roles, founding }) {
@@ -18,9 +18,9 @@ export default definePlugin({
     if (data) return { incarnation: ConsensusRole.decode(data).incarnation };
     return founding ? { incarnation: FOUNDER } : undefined;
   },
-  async start(scope, { node, directories, provide }) {
+  async start(scope, { node, host, directories, provide }) {
     const { runMember } = await import("./member.ts");
-    const handle = await runMember(scope, node, memberPaths(directories));
+    const handle = await runMember(scope, node, memberPaths(directories), host.founding()?.parameters);
     provide(scope, OwnMember, handle);
     provide(scope, Consensus, handle);
   },

@@ -12,6 +12,7 @@ import type {
 import { nextChange, type Watchable } from "../../init/plugin.ts";
 import type { Changes, Condition, Entry, Namespace, Operation, Outcome, Store } from "./api.ts";
 import { type EtcdClient, etcdFailure } from "./etcd-client.ts";
+import type { SpaceAlarm } from "./space-alarm.ts";
 
 const RENEW_DEADLINE_MS = 5000;
 const FOLLOW_AGAIN_MS = 1000;
@@ -25,12 +26,14 @@ const int64 = (value: bigint): number => String(value) as unknown as number;
 
 export class NamespacedStore implements Store {
   readonly #client: EtcdClient;
+  readonly #alarm: SpaceAlarm;
   readonly #prefix: string;
   readonly #status: Watchable<unknown>;
 
   /** `status` changes when a call that failed is worth trying again. */
-  constructor(client: EtcdClient, namespace: Namespace, status: Watchable<unknown>) {
+  constructor(client: EtcdClient, alarm: SpaceAlarm, namespace: Namespace, status: Watchable<unknown>) {
     this.#client = client;
+    this.#alarm = alarm;
     this.#prefix = prefixOf(namespace);
     this.#status = status;
   }
@@ -54,7 +57,9 @@ export class NamespacedStore implements Store {
     const failure = conditions
       .slice(0, 1)
       .map(({ key }) => ({ request_range: { key: this.#key(key), count_only: true } }));
-    const { succeeded, header, responses } = await this.#client.kv.txn({ compare, success, failure });
+    const { succeeded, header, responses } = await this.#alarm.bypass(() =>
+      this.#client.kv.txn({ compare, success, failure }),
+    );
     const entries = responses.flatMap(({ response_range }) => response_range?.kvs.map((kv) => this.#entry(kv)) ?? []);
     return { succeeded, revision: BigInt(header.revision), entries };
   }
@@ -74,7 +79,7 @@ export class NamespacedStore implements Store {
   }
 
   async grantLease(seconds: number): Promise<string> {
-    return (await this.#client.lease.leaseGrant({ TTL: seconds })).ID;
+    return (await this.#alarm.bypass(() => this.#client.lease.leaseGrant({ TTL: seconds }))).ID;
   }
 
   async renewLease(lease: string): Promise<boolean> {

@@ -16,6 +16,8 @@ import type { Operation, Outcome } from "../consensus/api.ts";
 export interface Curator {
   /** Set while this node leads. */
   readonly term: Watchable<Term | undefined>;
+  /** The cluster's record as this node's own member has it: that needs no quorum, and may be out of date. */
+  localCluster(): Promise<ClusterRecord | undefined>;
   /** Serves RPCs until `scope` stops: with these handlers while this node leads, else by forwarding to the leader. */
   serve<R extends Rpc>(scope: Scope, rpc: R, handlers: (term: Term) => Handlers<R>): void;
 }

@@ -1,15 +1,32 @@
 import { randomBytes } from "node:crypto";
-import type { Founding, LocalNode } from "../../init/plugin.ts";
+import type { ControlPlaneHost, Founding, LocalNode } from "../../init/plugin.ts";
 import { createAuthority } from "../../lib/authority.ts";
 import { withDefaults } from "../../lib/configuration.ts";
 import { generateKeyPair, KEY_BYTES } from "../../lib/identity.ts";
 import { ClusterRecord, NodeRecord, NodeState, RolePhase } from "../../proto/generated/index.ts";
-import { CONSENSUS_ROLE } from "../consensus/api.ts";
-import { CURATOR } from "./api.ts";
+import { CONSENSUS_ROLE, type Consensus } from "../consensus/api.ts";
+import { CURATOR, type StoredNodeRecord } from "./api.ts";
 import type { Fence } from "./fence.ts";
 import { Ledger } from "./ledger.ts";
 import { certifyNode } from "./node-certificates.ts";
 import { FORMAT_VERSION, KEYS } from "./records.ts";
+import { succeed } from "./succession.ts";
+
+function founderRecord(node: LocalNode, founding: Founding, roleData: Uint8Array): StoredNodeRecord {
+  return NodeRecord.create({
+    joinPublicKey: founding.joinPublicKey,
+    clusterUnlockKey: founding.clusterUnlockKey,
+    node: {
+      id: node.id,
+      hostname: node.facts.get()?.hostname,
+      labels: node.facts.get()?.labels,
+      publicKey: node.keys.publicKey,
+      state: NodeState.NODE_STATE_UP,
+      status: node.status.get(),
+      roles: { [CONSENSUS_ROLE]: { phase: RolePhase.ROLE_PHASE_ACTIVE, data: roleData } },
+    },
+  }) as StoredNodeRecord;
+}
 
 /** One transaction makes the cluster, so there is never half of one. */
 async function createCluster(fence: Fence, node: LocalNode, founding: Founding, roleData: Uint8Array): Promise<void> {
@@ -24,19 +41,7 @@ async function createCluster(fence: Fence, node: LocalNode, founding: Founding, 
     ticketKey: randomBytes(KEY_BYTES),
     configuration: withDefaults(configuration),
   });
-  const record = NodeRecord.encode({
-    joinPublicKey: founding.joinPublicKey,
-    clusterUnlockKey: founding.clusterUnlockKey,
-    node: {
-      id: node.id,
-      hostname: node.facts.get()?.hostname,
-      labels: node.facts.get()?.labels,
-      publicKey: node.keys.publicKey,
-      state: NodeState.NODE_STATE_UP,
-      status: node.status.get(),
-      roles: { [CONSENSUS_ROLE]: { phase: RolePhase.ROLE_PHASE_ACTIVE, data: roleData } },
-    },
-  });
+  const record = NodeRecord.encode(founderRecord(node, founding, roleData));
   await fence.transact([
     { put: KEYS.cluster, value: cluster },
     { put: KEYS.nodes + node.id, value: record },
@@ -47,20 +52,27 @@ async function createCluster(fence: Fence, node: LocalNode, founding: Founding, 
 export async function openCluster(
   fence: Fence,
   node: LocalNode,
-  founding: Founding | undefined,
-  roleData: () => Uint8Array,
+  host: ControlPlaneHost,
+  consensus: Pick<Consensus, "roleData" | "begunEpoch">,
 ): Promise<Ledger> {
+  const [founding, epoch] = [host.founding(), consensus.begunEpoch()];
   let ledger = await Ledger.load(fence);
-  if (!ledger && founding) {
-    await createCluster(fence, node, founding, roleData());
+  if (!ledger && founding && epoch === 0) {
+    await createCluster(fence, node, founding, consensus.roleData());
     ledger = await Ledger.load(fence);
   }
   if (!ledger) throw new Error("etcd holds no cluster, though this node belongs to one; no new one is made");
+  if (epoch > ledger.cluster.epoch) {
+    const roleData = consensus.roleData();
+    const record = founding ? founderRecord(node, founding, roleData) : ledger.records.get(node.id);
+    if (!record) throw new Error("this member's copy of the state has no record of it; restore a backup instead");
+    await succeed(ledger, host, { record, roleData, epoch });
+  }
   if (!founding) return ledger;
 
   const { authority, configuration, directory } = ledger;
   const event = { action: "cluster.bootstrap", nodeId: node.id };
-  await ledger.change({ ...CURATOR, requestId: "bootstrap" }, () => ({ event }));
+  if (epoch === 0) await ledger.change({ ...CURATOR, requestId: "bootstrap" }, () => ({ event }));
   await founding.complete({
     caCertificate: authority.certificate,
     certificate: await certifyNode(ledger, node.id, node.keys.publicKey),

@@ -15,6 +15,13 @@ const MUTABLE_PATHS: readonly string[] = [
   "certificate_config.user_lifetime_seconds",
   "update_config.trusted_keys",
   "update_config.trial_timeout_seconds",
+  "backup_config.interval_seconds",
+  "backup_config.keep",
+  "backup_config.paused",
+  "backup_config.s3.url",
+  "backup_config.s3.region",
+  "backup_config.s3.ca_certificate",
+  "consensus_config.quota_mebibytes",
 ];
 
 /** A path that begins so names one entry of that map, so operators of different plugins never collide. */

@@ -15,12 +15,14 @@ import { Election } from "./election.ts";
 import { EnrolmentRpc, enrolmentHandlers } from "./enrolment.ts";
 import { Follower, FollowerRpc } from "./follower.ts";
 import { Gateway } from "./gateway.ts";
+import { heraldEpoch } from "./herald.ts";
 import { ClusterChangesRpc, clusterChangeHandlers } from "./management-cluster.ts";
 import { NodeChangesRpc, nodeChangeHandlers } from "./management-nodes.ts";
 import { QueriesRpc, queryHandlers } from "./management-queries.ts";
 import { curatorMetrics } from "./metrics.ts";
 import { NodeCallsRpc, nodeCallHandlers } from "./node-calls.ts";
 import { RenewalRpc, renewalHandlers } from "./node-certificates.ts";
+import { readCluster } from "./records.ts";
 import { LeaderTerm } from "./term.ts";
 import { userHandlers } from "./users.ts";
 
@@ -55,14 +57,19 @@ export function runCurator(scope: Scope, { node, host, consensus }: CuratorNeeds
   scope.run("election", (own) =>
     election.campaign(own, async (leading, fence) => {
       await host.clock.settled(leading.signal);
-      const state = await openCluster(fence, node, host.founding(), () => consensus.roleData());
+      const state = await openCluster(fence, node, host, consensus);
       const term = new LeaderTerm(leading, state, host);
       leading.signal.addEventListener("abort", () => gateway.term.set(undefined), { once: true });
       term.publishRoster(roster);
       gateway.term.set(term);
+      if (state.cluster.epoch > 0) leading.run("herald", (herald) => heraldEpoch(herald, term, node));
     }),
   );
-  return gateway;
+  return {
+    term: gateway.term,
+    serve: (own, rpc, handlers) => gateway.serve(own, rpc, handlers),
+    localCluster: () => readCluster(consensus.store("curator")),
+  };
 }
 
 /** Before a planned stop: the curator beside etcd's next leader takes the lock, and no client waits for an election. */

@@ -15,7 +15,7 @@ import { Code, RpcError } from "../../lib/rpc/status.ts";
 import { Leader } from "../../proto/generated/index.ts";
 import type { Consensus, Store } from "../consensus/api.ts";
 import { Fence } from "./fence.ts";
-import { KEYS } from "./records.ts";
+import { KEYS, readCluster } from "./records.ts";
 
 /** The lease only matters when a curator dies beside a living etcd. */
 const LEASE_SECONDS = 10;
@@ -99,7 +99,8 @@ export class Election {
       // The grant went through Raft, so a member that has just woken no longer believes that it leads.
       const { leading } = await this.#consensus.refresh();
       const address = this.#node.status.get().externalAddress;
-      const take = { put: KEYS.lock, value: Leader.encode({ nodeId: this.#node.id, address }), lease };
+      const epoch = Math.max((await readCluster(this.#store))?.epoch ?? 0, this.#consensus.begunEpoch());
+      const take = { put: KEYS.lock, value: Leader.encode({ nodeId: this.#node.id, address, epoch }), lease };
       const taken = await this.#store.transact(leading ? [] : [{ key: KEYS.lock, revision: 0n }], [take]);
       if (!taken.succeeded) return await sleep(scope.signal, TRY_AGAIN_MS);
       scope.log.info("leading");

@@ -26,7 +26,7 @@ const PATIENCE_MS = 5000;
 const TRY_AGAIN_MS = 25;
 
 /** Brings calls to the leader, here or elsewhere, and carries them across a change of leader. */
-export class Gateway implements Curator {
+export class Gateway implements Pick<Curator, "term" | "serve"> {
   readonly term = new Value<LeaderTerm | undefined>(undefined);
   readonly #node: LocalNode;
   #leaderlessSince: number | undefined;

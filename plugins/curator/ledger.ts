@@ -66,7 +66,7 @@ export class Ledger implements ClusterState {
     this.secretConfiguration = new Value(withDefaults(cluster.configuration), isDeepStrictEqual);
     this.configuration = new Value(withoutPasswords(this.secretConfiguration.get()), isDeepStrictEqual);
     this.access = new Value(cluster.access ?? AccessList.create(), (a, b) => a.revision === b.revision);
-    this.directory = new Value(directoryOf(this.records.values()), isDeepStrictEqual);
+    this.directory = new Value(directoryOf(this.records.values(), cluster), isDeepStrictEqual);
   }
 
   get cluster(): ClusterRecord {
@@ -114,6 +114,7 @@ export class Ledger implements ClusterState {
     if (event) this.#remember(event);
     if (cluster) {
       this.#cluster = cluster;
+      this.directory.set(directoryOf(this.records.values(), cluster));
       if (cluster.access) this.access.set(cluster.access);
       this.secretConfiguration.set(withDefaults(cluster.configuration));
       this.configuration.set(withoutPasswords(this.secretConfiguration.get()));
@@ -126,7 +127,7 @@ export class Ledger implements ClusterState {
     const listed = [this.records.get(id), record].some((each) => each && inControlPlane(each.node));
     if (record) this.records.set(id, record);
     else this.records.delete(id);
-    if (listed) this.directory.set(directoryOf(this.records.values()));
+    if (listed) this.directory.set(directoryOf(this.records.values(), this.#cluster));
     this.feed.touch(id);
   }
 

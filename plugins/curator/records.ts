@@ -1,11 +1,24 @@
 import { entryOf } from "../../lib/protobuf.ts";
-import { type Directory, type Node, NodeRecord, NodeState, RolePhase } from "../../proto/generated/index.ts";
-import { CONSENSUS_ROLE } from "../consensus/api.ts";
+import {
+  ClusterRecord,
+  type Directory,
+  type Node,
+  NodeRecord,
+  NodeState,
+  RolePhase,
+} from "../../proto/generated/index.ts";
+import { CONSENSUS_ROLE, type Store } from "../consensus/api.ts";
 import type { StoredNodeRecord } from "./api.ts";
 
 /** The curator's keys in etcd. */
 export const KEYS = { lock: "leader", cluster: "cluster", nodes: "nodes/", events: "events/" } as const;
 export const FORMAT_VERSION = 1;
+
+/** As this node's own member has it. */
+export async function readCluster(store: Store): Promise<ClusterRecord | undefined> {
+  const entry = await store.get(KEYS.cluster, { local: true });
+  return entry && ClusterRecord.decode(entry.value);
+}
 
 export function decodeRecord(key: string, bytes: Uint8Array): StoredNodeRecord {
   const record = NodeRecord.decode(bytes);
@@ -27,7 +40,7 @@ export function inControlPlane({ roles, retiringRoles }: Node): boolean {
 }
 
 /** A leaving member stays listed until it is gone, because the others need it for the vote on its own removal. */
-export function directoryOf(records: Iterable<StoredNodeRecord>): Directory {
+export function directoryOf(records: Iterable<StoredNodeRecord>, { epoch }: ClusterRecord): Directory {
   const nodes = [...records]
     .filter(({ node }) => inControlPlane(node))
     .map((record) => {
@@ -36,5 +49,5 @@ export function directoryOf(records: Iterable<StoredNodeRecord>): Directory {
       const forwards = isUp(record) && role?.phase !== RolePhase.ROLE_PHASE_PENDING;
       return { id, address: status?.externalAddress ?? "", forwards };
     });
-  return { nodes: nodes.sort((a, b) => a.id.localeCompare(b.id)) };
+  return { nodes: nodes.sort((a, b) => a.id.localeCompare(b.id)), epoch };
 }

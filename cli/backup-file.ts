@@ -1,0 +1,92 @@
+import { randomBytes } from "node:crypto";
+import { createReadStream, existsSync } from "node:fs";
+import { open, rename, rm, stat } from "node:fs/promises";
+import { dirname } from "node:path";
+import { BadBackupError, type Bytes, type Manifest, ownerProof, readArchive } from "../lib/backup/archive.ts";
+import { AGE_MAGIC, decrypt } from "../lib/backup/encryption.ts";
+import { fingerprint } from "../lib/certificates.ts";
+import { messageOf } from "../lib/errors.ts";
+import { syncDirectory } from "../lib/files.ts";
+import { sameBytes } from "../lib/protobuf.ts";
+import type { Context } from "./context-file.ts";
+import { clusterDirectory } from "./local/record.ts";
+import { findOwner, type Owner, ownerPath, readOwner } from "./owner.ts";
+import { confirm } from "./terminal.ts";
+
+export interface BackupTrust {
+  owner?: string;
+  caFingerprint?: string;
+}
+
+export interface CheckedBackup {
+  readonly manifest: Manifest;
+  readonly owner: Owner;
+  /** Reads it again, without its encryption. */
+  archive(): Bytes;
+}
+
+/** The file gets its name only when it is whole, so an earlier backup is never lost to a failed one. Gives its size. */
+export async function saveBackup(path: string, chunks: AsyncIterable<{ data: Uint8Array }>, yes?: boolean) {
+  if (existsSync(path) && !(await stat(path)).isFile()) throw new Error(`${path} is not a file. Name one to write.`);
+  if (existsSync(path)) await confirm(`${path} exists. Replace it?`, yes);
+  const unfinished = `${path}.${randomBytes(4).toString("hex")}.tmp`;
+  const file = await open(unfinished, "wx", 0o600).catch((error) => {
+    throw new Error(`Cannot write ${path}: ${messageOf(error).replace(/, open .*/s, "")}`);
+  });
+  try {
+    for await (const { data } of chunks) await file.appendFile(data);
+    await file.sync();
+    await rename(unfinished, path);
+    await syncDirectory(dirname(path));
+    return (await file.stat()).size;
+  } finally {
+    await file.close();
+    await rm(unfinished, { force: true });
+  }
+}
+
+export async function ownerFor(file: string | undefined, context: Context | undefined): Promise<Owner> {
+  if (file !== undefined) return readOwner(file);
+  const path = ownerPath(context?.localCluster === undefined ? undefined : clusterDirectory(context.localCluster));
+  const owner = await findOwner(path);
+  if (!owner)
+    throw new Error(`There is no owner key in ${path}, and nothing else opens a backup. Name it with --owner.`);
+  return owner;
+}
+
+async function checkBeginning(path: string): Promise<void> {
+  if (!(await stat(path).catch(() => undefined))?.isFile()) throw new BadBackupError("is not a file; check the path");
+  const file = await open(path);
+  const { buffer } = await file.read({ buffer: Buffer.alloc(AGE_MAGIC.length) }).finally(() => file.close());
+  if (buffer.toString() !== AGE_MAGIC) throw new BadBackupError("is not a Cairn backup");
+}
+
+/** One owner key may own many clusters, so the claim secret vouches only where nothing names the cluster. */
+function checkOrigin(manifest: Manifest, owner: Owner, required: string | undefined, context: Context | undefined) {
+  const ca = fingerprint(manifest.caCertificate);
+  const expected = required ?? (context && fingerprint(context.credentials.caCertificate));
+  if (!sameBytes(manifest.ownerPublicKey, owner.keys.publicKey)) throw new BadBackupError("names another owner");
+  if (expected === ca) return;
+  if (expected !== undefined) {
+    const meant = required ? "--ca-fingerprint names" : `context ${context?.name}; choose that one with --context`;
+    throw new BadBackupError(`is of another cluster (CA ${ca.slice(0, 16)}...) than ${meant}`);
+  }
+  const proof = ownerProof(owner.claimSecret ?? new Uint8Array(), manifest.caCertificate);
+  if (proof.length === 0 || !sameBytes(proof, manifest.proof)) {
+    throw new BadBackupError("does not show that it is of a cluster of yours; give its CA's --ca-fingerprint");
+  }
+}
+
+/** Reads all of a backup, and throws unless it is whole and from the cluster that is meant. */
+export async function checkBackup(path: string, trust: BackupTrust, context?: Context): Promise<CheckedBackup> {
+  const owner = await ownerFor(trust.owner, context);
+  const archive = (): Bytes => decrypt(createReadStream(path), owner.keys);
+  try {
+    await checkBeginning(path);
+    const manifest = await readArchive(archive());
+    checkOrigin(manifest, owner, trust.caFingerprint, context);
+    return { manifest, owner, archive };
+  } catch (error) {
+    throw error instanceof BadBackupError ? new Error(`${path} ${error.message}. Nothing was changed.`) : error;
+  }
+}

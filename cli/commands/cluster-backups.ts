@@ -1,0 +1,103 @@
+import type { Command } from "commander";
+import { ageIdentity } from "../../lib/backup/encryption.ts";
+import { fingerprint } from "../../lib/certificates.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { readUserText } from "../../lib/user-file.ts";
+import { BackupsRpc, Health, StoredBackup } from "../../proto/generated/index.ts";
+import { type BackupTrust, checkBackup, ownerFor, saveBackup } from "../backup-file.ts";
+import type { Context } from "../context-file.ts";
+import { findContext, selectedContextName } from "../contexts.ts";
+import { formatMebibytes, formatTime, toJson } from "../messages.ts";
+import { reachNode, type Target } from "../node-access.ts";
+import { factSheet } from "../node-views.ts";
+import { nameOf } from "../nodes.ts";
+import { type OutputOptions, show, table } from "../output.ts";
+import type { GlobalOptions } from "../program.ts";
+import type { Session } from "../session.ts";
+import { interruptibly, progress, UsageError } from "../terminal.ts";
+import { membersFor } from "./cluster-database.ts";
+
+const MAX_SECRET_BYTES = 1024;
+
+/** After a disaster there may be none. */
+export async function contextIfAny(command: Command): Promise<Context | undefined> {
+  const name = command.optsWithGlobals<GlobalOptions>().context ?? (await selectedContextName());
+  return name === undefined ? undefined : findContext(name);
+}
+
+export async function backup(session: Session, file: string, { from, yes }: { from?: string; yes?: boolean }) {
+  const target = from === undefined ? undefined : await reachNode(session, from);
+  const request = { nodeId: target?.id, allowStale: target !== undefined };
+  const bytes = await interruptibly((signal) =>
+    saveBackup(file, (target?.caller ?? session.client).stream(BackupsRpc.createBackup, request, { signal }), yes),
+  );
+  console.log(`Saved ${file} (${formatMebibytes(bytes)}). Only the owner key opens it.`);
+}
+
+async function backupsOn({ id, caller, timeoutMs }: Target): Promise<StoredBackup[]> {
+  return (await caller.unary(BackupsRpc.listBackups, { nodeId: id }, { timeoutMs })).backups;
+}
+
+export async function list(session: Session, name: string | undefined, { output }: OutputOptions): Promise<void> {
+  const members = await membersFor(session, name);
+  const ask = async (member: Target): Promise<StoredBackup[]> => {
+    if (name !== undefined) return backupsOn(member);
+    const isSilent = member.record?.health === Health.HEARTBEAT_TIMEOUT;
+    return (isSilent ? Promise.reject(new Error("it sends no heartbeats")) : backupsOn(member)).catch((error) => {
+      progress(`${nameOf(member)} is left out: ${messageOf(error)}`);
+      return [];
+    });
+  };
+  const all = (await Promise.all(members.map(ask))).flat().sort((a, b) => a.name.localeCompare(b.name));
+  const row = ({ nodeId, name, time, sizeBytes }: StoredBackup): string[] => [
+    members.find(({ id }) => id === nodeId)?.hostname ?? nodeId,
+    name,
+    formatTime(time),
+    formatMebibytes(sizeBytes),
+  ];
+  const json = all.map((each) => toJson(StoredBackup, each));
+  show(output, json, () => table([["MEMBER", "NAME", "TIME", "SIZE"], ...all.map(row)]));
+}
+
+export async function fetch(target: Target, file: string, flags: { name?: string; yes?: boolean }): Promise<void> {
+  const name = flags.name ?? (await backupsOn(target)).at(-1)?.name;
+  if (name === undefined) throw new Error(`${nameOf(target)} has no scheduled backup yet.`);
+  const bytes = await interruptibly((signal) =>
+    saveBackup(
+      file,
+      target.caller.stream(BackupsRpc.downloadBackup, { nodeId: target.id, name }, { signal }),
+      flags.yes,
+    ),
+  );
+  console.log(`Saved ${file} (${formatMebibytes(bytes)}).`);
+}
+
+export async function verify(file: string, flags: BackupTrust & OutputOptions, command: Command): Promise<void> {
+  const { manifest } = await checkBackup(file, flags, await contextIfAny(command));
+  const { nodeId, epoch, snapshotBytes } = manifest;
+  const [time, caFingerprint] = [manifest.time.toISOString(), fingerprint(manifest.caCertificate)];
+  show(flags.output, { time, nodeId, epoch, caFingerprint, snapshotBytes }, () =>
+    factSheet({
+      Backup: "whole, and signed by the cluster",
+      Taken: `${time}, on ${nodeId}`,
+      "CA fingerprint": caFingerprint,
+      Snapshot: formatMebibytes(snapshotBytes),
+    }),
+  );
+}
+
+export async function credentials(
+  { client }: Session,
+  accessKeyId: string | undefined,
+  { secretFile, forget = false }: { secretFile: string; forget?: boolean },
+): Promise<void> {
+  if (forget === !!accessKeyId) throw new UsageError("Give either an access key ID or --forget.");
+  if (!forget && secretFile === "-" && process.stdin.isTTY) progress("Paste the secret access key, then press Ctrl-D.");
+  const secretAccessKey = forget ? "" : (await readUserText(secretFile, MAX_SECRET_BYTES)).trim();
+  await client.unary(BackupsRpc.setBucketCredentials, { accessKeyId, secretAccessKey });
+  console.log(`The bucket's credentials are ${forget ? "forgotten" : "stored"}.`);
+}
+
+export async function key({ owner }: BackupTrust, command: Command): Promise<void> {
+  console.log(ageIdentity((await ownerFor(owner, await contextIfAny(command))).keys));
+}

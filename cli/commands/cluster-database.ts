@@ -1,0 +1,55 @@
+import { DatabaseSize, ManagementRpc, UpkeepRpc } from "../../proto/generated/index.ts";
+import { formatMebibytes, toJson } from "../messages.ts";
+import { reachNode, type Target } from "../node-access.ts";
+import { listNodes, nameOf } from "../nodes.ts";
+import { type OutputOptions, show, table } from "../output.ts";
+import type { Session } from "../session.ts";
+import { progress } from "../terminal.ts";
+
+const DEFRAGMENT_MS = 20 * 60_000;
+
+/** The one that is named, which needs no quorum, or else every consensus member, with the leader last. */
+export async function membersFor(session: Session, name: string | undefined): Promise<Target[]> {
+  if (name !== undefined) return [await reachNode(session, name)];
+  const { client, timeoutMs } = session;
+  const { consensusMembers, leaderId } = await client.unary(ManagementRpc.getClusterInfo, {});
+  return (await listNodes(client))
+    .filter(({ id }) => consensusMembers.some(({ nodeId, learner }) => nodeId === id && !learner))
+    .sort((a, b) => Number(a.id === leaderId) - Number(b.id === leaderId))
+    .map((record) => ({ id: record.id, hostname: record.hostname, caller: client, timeoutMs, record }));
+}
+
+const sizeOf = ({ id, caller, timeoutMs }: Target): Promise<DatabaseSize> =>
+  caller.unary(UpkeepRpc.getDatabaseSize, { nodeId: id }, { timeoutMs });
+
+function showSizes({ output }: OutputOptions, members: readonly Target[], sizes: readonly DatabaseSize[]): void {
+  const row = ({ nodeId, usedBytes, fileBytes, quotaBytes }: DatabaseSize, index: number): string[] => [
+    members[index]?.hostname ?? nodeId,
+    ...[usedBytes, fileBytes, quotaBytes].map(formatMebibytes),
+  ];
+  const json = sizes.map((size) => toJson(DatabaseSize, size));
+  show(output, json, () => table([["MEMBER", "USED", "FILE", "QUOTA"], ...sizes.map(row)]));
+}
+
+export async function usage(session: Session, flags: OutputOptions): Promise<void> {
+  const members = await membersFor(session, undefined);
+  showSizes(flags, members, await Promise.all(members.map(sizeOf)));
+}
+
+export async function defragment(session: Session, name: string | undefined, flags: OutputOptions): Promise<void> {
+  const members = await membersFor(session, name);
+  // With one member down, stalling another could cost the quorum.
+  if (members.length > 1) await Promise.all(members.map(sizeOf));
+  const sizes: DatabaseSize[] = [];
+  for (const member of members) {
+    progress(`Defragmenting ${nameOf(member)}`);
+    const request = { nodeId: member.id };
+    // As a stream, so that a member's silence is not taken for a reason to ask again elsewhere.
+    for await (const size of member.caller.stream(UpkeepRpc.defragmentDatabase, request, {
+      timeoutMs: DEFRAGMENT_MS,
+    })) {
+      sizes.push(size);
+    }
+  }
+  showSizes(flags, members, sizes);
+}

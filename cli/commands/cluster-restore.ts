@@ -1,0 +1,129 @@
+import { randomBytes } from "node:crypto";
+import type { Command } from "commander";
+import { claimProof, fingerprint, publicKeyOf } from "../../lib/certificates.ts";
+import { type Endpoint, formatEndpoint } from "../../lib/endpoint.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { fromMillis, sameBytes } from "../../lib/protobuf.ts";
+import { type Caller, Channel } from "../../lib/rpc/channel.ts";
+import { peekCertificates } from "../../lib/rpc/first-contact.ts";
+import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { ManagementRpc, RecoveryRpc } from "../../proto/generated/index.ts";
+import { endpointsOf } from "../addresses.ts";
+import { type BackupTrust, type CheckedBackup, checkBackup } from "../backup-file.ts";
+import { claimCluster, ownerCredentials } from "../claim.ts";
+import { type Context, checkContextName, sameCluster } from "../context-file.ts";
+import { adoptContext } from "../contexts.ts";
+import { presentedId, type Target } from "../node-access.ts";
+import { nameOf } from "../nodes.ts";
+import type { GlobalOptions } from "../program.ts";
+import { openSession } from "../session.ts";
+import { confirm, progress, UsageError } from "../terminal.ts";
+import { LOOK_MS, NotYet, waitUntil } from "../waiting.ts";
+import { contextIfAny } from "./cluster-backups.ts";
+
+const LEADER_PATIENCE_MS = 3000;
+const AFTERWARDS = `Surviving nodes rejoin by themselves; "cairnctl node redirect NODE --endpoint ADDRESS" fetches one that has moved.
+Remove lost nodes with "node decommission" and "node delete", and give more nodes the consensus role.`;
+
+interface RestoreFlags extends BackupTrust {
+  endpoint?: Endpoint;
+  node?: string;
+  force?: boolean;
+  wait: number;
+  yes?: boolean;
+}
+
+/** The backup holds the cluster's keys, so it goes only to a node that knows the claim secret or has the given ID. */
+async function dialBlankNode(endpoint: Endpoint, { owner, manifest }: CheckedBackup, expectedId: string | undefined) {
+  const presented = await peekCertificates(endpoint, LOOK_MS);
+  const [at, id] = [formatEndpoint(endpoint), presentedId(presented)];
+  if (sameBytes(presented.root.raw, manifest.caCertificate)) {
+    throw new Error(
+      `${at} is in this cluster already. If that is the work of a restore, run "cairnctl cluster claim".`,
+    );
+  }
+  if (!presented.leaf.raw.equals(presented.root.raw)) throw new Error(`${at} belongs to another cluster.`);
+  const channel = new Channel(endpoint, await ownerCredentials(owner, presented.root.raw), id);
+  try {
+    const nonce = randomBytes(32);
+    const { proof } = await channel.unary(RecoveryRpc.identifyBlankNode, { nonce }, { timeoutMs: LOOK_MS });
+    const key = publicKeyOf(presented.leaf);
+    const isProven = key && owner.claimSecret && sameBytes(proof, claimProof(owner.claimSecret, key, nonce));
+    if (expectedId === undefined ? isProven : expectedId === id) return { endpoint, id, channel };
+    throw new Error(`Nothing shows that ${at} is your node. Read its ID off its console, and pass that as --node.`);
+  } catch (error) {
+    channel.close();
+    if (!failedWith(error, Code.UNAVAILABLE, Code.UNAUTHENTICATED)) throw error;
+    throw new Error(
+      `${at} is not waiting for this owner's backup. Boot it with "cairnctl params bootstrap --restore".`,
+    );
+  }
+}
+
+async function hasLeader(context: Context): Promise<boolean> {
+  const { client } = openSession(context, LEADER_PATIENCE_MS);
+  const answered = client.unary(ManagementRpc.getClusterInfo, {}).then(Boolean, () => false);
+  return answered.finally(() => client.close());
+}
+
+async function send(node: Caller, backup: CheckedBackup, timeoutMs: number): Promise<void> {
+  async function* requests() {
+    yield { time: fromMillis(Date.now()) };
+    for await (const data of backup.archive()) yield { data };
+  }
+  try {
+    for await (const _ of node.stream(RecoveryRpc.restoreCluster, requests(), { timeoutMs }));
+  } catch (error) {
+    throw new Error(`The restore did not finish: ${messageOf(error)}\nIt is safe to run this command again.`);
+  }
+}
+
+export async function restore(file: string, flags: RestoreFlags, command: Command): Promise<void> {
+  const named = command.optsWithGlobals<GlobalOptions>().context;
+  if (named !== undefined) checkContextName(named);
+  const chosen = await contextIfAny(command);
+  const backup = await checkBackup(file, flags, chosen);
+  const { caCertificate, time } = backup.manifest;
+  const context = chosen && sameBytes(chosen.credentials.caCertificate, caCertificate) ? chosen : undefined;
+  const endpoints = flags.endpoint ? [flags.endpoint] : context && (await endpointsOf(context));
+  if (!endpoints) throw new UsageError("Give the blank node's address with --endpoint.");
+  if (context && !flags.force && (await hasLeader(context))) {
+    throw new Error("The cluster still has a leader, and a restore would make a second one. Stop it, or pass --force.");
+  }
+  const dials = endpoints.map((endpoint) => dialBlankNode(endpoint, backup, flags.node));
+  const results = await Promise.allSettled(dials);
+  const blank = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+  const [node] = blank;
+  try {
+    if (!node) throw new Error(results.map((result) => "reason" in result && messageOf(result.reason)).join("\n"));
+    if (blank.length > 1) throw new UsageError("Several nodes are waiting for a backup. Choose one with --endpoint.");
+    await confirm(`Restore the state of ${time.toISOString()} on ${node.id}? All later changes are lost.`, flags.yes);
+    progress(`Restoring on ${node.id}`);
+    await send(node.channel, backup, flags.wait);
+  } finally {
+    for (const { channel } of blank) channel.close();
+  }
+  const ca = fingerprint(caCertificate);
+  const patience = { ms: flags.wait, onProgress: progress };
+  const credentials = await claimCluster(node.endpoint, [backup.owner], { required: ca }, patience);
+  const name = named ?? context?.name ?? `cluster-${ca.slice(0, 8)}`;
+  const restored = { name, credentials, endpoints: [node.endpoint], localCluster: context?.localCluster };
+  await adoptContext(restored, flags.yes || (chosen && sameCluster(chosen, restored)));
+  console.log(`Restored the cluster on ${node.id}. Context ${name} is selected.`);
+  progress(AFTERWARDS);
+}
+
+export async function rebuild(target: Target, { wait, yes }: { wait: number; yes?: boolean }): Promise<void> {
+  const { caller, record } = target;
+  if (record)
+    throw new Error('The cluster has a quorum. To be rid of a member, use "node role remove NODE consensus".');
+  await confirm(`Make ${nameOf(target)} the only consensus member? Writes that never reached it are lost.`, yes);
+  progress(`Rebuilding from ${nameOf(target)}`);
+  await caller.unary(RecoveryRpc.rebuildCluster, { time: fromMillis(Date.now()) }, { timeoutMs: wait });
+  await waitUntil("the rebuilt cluster to answer", { ms: wait, onProgress: progress }, async (call) => {
+    const { leaderId } = await caller.unary(ManagementRpc.getClusterInfo, {}, call);
+    if (leaderId !== target.id) throw new NotYet(`${leaderId} leads`);
+  });
+  console.log(`Rebuilt the cluster from ${nameOf(target)}.`);
+  progress(AFTERWARDS);
+}

@@ -1,0 +1,70 @@
+import { createReadStream } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
+import { derive, type Handlers, type Scope, Value } from "../../init/plugin.ts";
+import { withDefaults } from "../../lib/configuration.ts";
+import { fromMillis } from "../../lib/protobuf.ts";
+import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { excerpt } from "../../lib/text.ts";
+import { BackupConfig, BackupsRpc, BucketCredentials } from "../../proto/generated/index.ts";
+import { authorOf, type Term } from "../curator/api.ts";
+import { timeOf } from "./names.ts";
+import { CREDENTIALS_KEY, keepBucket, keepSchedule, type Schedule } from "./schedule.ts";
+import { Shelf } from "./shelf.ts";
+import { type BackupNeeds, takeBackup } from "./taking.ts";
+
+const { setBucketCredentials, ...MemberRpc } = BackupsRpc;
+const LeaderRpc = { setBucketCredentials };
+
+function memberHandlers(scope: Scope, schedule: Schedule): Handlers<typeof MemberRpc> {
+  const { node, shelf } = schedule;
+  return {
+    async *createBackup({ allowStale }, call) {
+      scope.log.info("taking a backup for %s", authorOf(call).actor);
+      for await (const data of takeBackup(call.signal, schedule, { time: new Date(), allowStale })) yield { data };
+    },
+    async listBackups() {
+      const describe = async (name: string) => {
+        // Retention may delete it meanwhile.
+        const sizeBytes = await shelf.sizeOf(name).catch(() => undefined);
+        return sizeBytes === undefined ? [] : { name, nodeId: node.id, time: fromMillis(timeOf(name) ?? 0), sizeBytes };
+      };
+      return { backups: (await Promise.all((await shelf.names()).map(describe))).flat() };
+    },
+    async *downloadBackup({ name }, { signal }) {
+      if (!(await shelf.names()).includes(name)) {
+        throw new RpcError(Code.NOT_FOUND, `${node.id} has no backup named "${excerpt(name)}"`);
+      }
+      for await (const data of createReadStream(shelf.pathOf(name), { signal })) yield { data };
+    },
+  };
+}
+
+function leaderHandlers({ state }: Term, { news }: Schedule): Handlers<typeof LeaderRpc> {
+  return {
+    async setBucketCredentials({ accessKeyId, secretAccessKey }, call) {
+      const forgets = accessKeyId === "" && secretAccessKey === "";
+      if (!forgets && ![accessKeyId, secretAccessKey].every((text) => /^[!-~]{1,256}$/.test(text))) {
+        refuseFaults(["the access key ID and the secret must each be 1 to 256 printable ASCII characters"]);
+      }
+      const value = BucketCredentials.encode({ accessKeyId, secretAccessKey });
+      await state.change(authorOf(call), () => ({
+        also: [forgets ? { remove: CREDENTIALS_KEY } : { put: CREDENTIALS_KEY, value }],
+        event: { action: "backup.credentials", detail: forgets ? "forgotten" : "set" },
+      }));
+      news.update((count) => count + 1);
+      return {};
+    },
+  };
+}
+
+export function runBackups(scope: Scope, needs: BackupNeeds, directory: string): void {
+  const { node, curator } = needs;
+  const current = (): BackupConfig =>
+    withDefaults(node.view.get()?.configuration ?? null).backupConfig ?? BackupConfig.create();
+  const config = derive(scope.signal, [node.view], current, isDeepStrictEqual);
+  const schedule = { ...needs, shelf: new Shelf(directory), config, news: new Value(0) };
+  node.serveByTarget(scope, MemberRpc, memberHandlers(scope, schedule));
+  curator.serve(scope, LeaderRpc, (term) => leaderHandlers(term, schedule));
+  scope.run("schedule", (own) => keepSchedule(own, schedule));
+  scope.run("bucket", (own) => keepBucket(own, schedule));
+}

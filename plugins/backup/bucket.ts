@@ -1,0 +1,109 @@
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { createReadStream } from "node:fs";
+import { request as httpRequest, type IncomingMessage } from "node:http";
+import { request as httpsRequest } from "node:https";
+import aws4 from "aws4";
+import { excerpt } from "../../lib/text.ts";
+import type { BucketCredentials, S3Config } from "../../proto/generated/index.ts";
+
+const SILENCE_MS = 60_000;
+const MAX_ANSWER_CHARACTERS = 4 * 1024 * 1024;
+/** S3's limit for an object that is sent in one piece. */
+const MAX_OBJECT_BYTES = 5 * 1024 ** 3;
+const MAX_PAGES = 10;
+
+/** A folder in an S3 bucket, addressed by path. It uses the credentials that it is given, and looks for no others. */
+export class Bucket {
+  readonly #url: URL;
+  readonly #bucket: string;
+  readonly #folder: string;
+
+  constructor(
+    private readonly signal: AbortSignal,
+    private readonly config: S3Config,
+    private readonly credentials: BucketCredentials,
+  ) {
+    this.#url = new URL(config.url);
+    const [bucket = "", ...folders] = this.#url.pathname.split("/").filter(Boolean);
+    this.#bucket = bucket;
+    this.#folder = folders.map((name) => `${name}/`).join("");
+  }
+
+  /** The names that begin with `prefix` and, like a backup's, need no escaping. */
+  async names(prefix: string): Promise<string[]> {
+    const keys: string[] = [];
+    for (let page = 0, more = true; more && page < MAX_PAGES; page++) {
+      const query = new URLSearchParams({ "list-type": "2", prefix: this.#folder + prefix });
+      if (page > 0) query.set("start-after", keys.at(-1) ?? "");
+      const answer = await this.#call("GET", `/${this.#bucket}?${query}`);
+      if (!answer.includes("<ListBucketResult")) throw new Error("what answers there is not an S3 server");
+      keys.push(...[...answer.matchAll(/<Key>([\w./-]{1,1024})<\/Key>/g)].map(([, key = ""]) => key));
+      more = answer.includes("<IsTruncated>true");
+    }
+    return keys.filter((key) => key.startsWith(this.#folder + prefix)).map((key) => key.slice(this.#folder.length));
+  }
+
+  /** The file's hash is signed, so the server refuses an upload that was damaged on the way. */
+  async upload(name: string, path: string): Promise<void> {
+    const hash = createHash("sha256");
+    let bytes = 0;
+    for await (const chunk of createReadStream(path, { signal: this.signal })) {
+      hash.update(chunk);
+      bytes += chunk.length;
+    }
+    if (bytes > MAX_OBJECT_BYTES) throw new Error("the backup is over the limit of 5 GiB for an upload");
+    const headers = {
+      "Content-Type": "application/octet-stream",
+      "Content-Length": bytes,
+      "X-Amz-Content-Sha256": hash.digest("hex"),
+    };
+    await this.#call("PUT", this.#pathOf(name), headers, path);
+  }
+
+  async remove(name: string): Promise<void> {
+    await this.#call("DELETE", this.#pathOf(name));
+  }
+
+  #pathOf(name: string): string {
+    return `/${this.#bucket}/${this.#folder}${name}`;
+  }
+
+  async #call(
+    method: string,
+    path: string,
+    given: Record<string, string | number> = {},
+    file?: string,
+  ): Promise<string> {
+    const { host, protocol, origin } = this.#url;
+    const { accessKeyId, secretAccessKey } = this.credentials;
+    const region = this.config.region || "us-east-1";
+    const { headers } = aws4.sign(
+      { service: "s3", region, host, method, path, headers: given },
+      { accessKeyId, secretAccessKey },
+    );
+    const options = { method, headers, signal: this.signal, agent: false, timeout: SILENCE_MS };
+    const request =
+      protocol === "https:"
+        ? httpsRequest(origin + path, { ...options, ca: this.config.caCertificate || undefined })
+        : httpRequest(origin + path, options);
+    request.on("error", () => {}).on("timeout", () => request.destroy(new Error("the server has fallen silent")));
+    const body = file === undefined ? undefined : createReadStream(file).on("error", (error) => request.destroy(error));
+    if (body) body.pipe(request);
+    else request.end();
+    try {
+      const [response] = (await once(request, "response")) as [IncomingMessage];
+      let answer = "";
+      for await (const text of response.setEncoding("utf8")) {
+        if ((answer += text).length > MAX_ANSWER_CHARACTERS) throw new Error("the server's answer is over 4 MiB");
+      }
+      if ((response.statusCode ?? 500) < 300) return answer;
+      // Only the code: the rest may quote the access key.
+      const code = /<Code>(\w+)<\/Code>/.exec(answer)?.[1] ?? "";
+      throw new Error(`the server answered ${response.statusCode} ${excerpt(code)}`.trim());
+    } finally {
+      body?.destroy();
+      request.destroy();
+    }
+  }
+}

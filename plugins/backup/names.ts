@@ -1,0 +1,33 @@
+import { fingerprint } from "../../lib/certificates.ts";
+
+const NAME = /^cairn-[0-9a-f]{12}-(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z\.age$/;
+
+/** How the names of one cluster's backups begin, so that clusters can share a bucket. */
+export function namePrefix(caCertificate: Uint8Array): string {
+  return `cairn-${fingerprint(caCertificate).slice(0, 12)}-`;
+}
+
+/** Names sort by time. */
+export function backupName(caCertificate: Uint8Array, time: Date): string {
+  return `${namePrefix(caCertificate)}${time.toISOString().replace(/[-:]|\.\d+/g, "")}.age`;
+}
+
+/** Undefined for a name that is not a backup's. */
+export function timeOf(name: string): number | undefined {
+  const time = NAME.test(name) ? Date.parse(name.replace(NAME, "$1-$2-$3T$4:$5:$6Z")) : Number.NaN;
+  return Number.isNaN(time) ? undefined : time;
+}
+
+/** The latest that is not from the future: a clock that was once ahead must not put backups off. */
+export function latestOf(names: readonly string[], nowMs: number): string | undefined {
+  return names
+    .filter((name) => (timeOf(name) ?? Number.POSITIVE_INFINITY) <= nowMs)
+    .sort()
+    .at(-1);
+}
+
+/** The backups that retention deletes: the oldest, but never `fresh`, whatever the clock said of it. */
+export function surplusOf(names: readonly string[], fresh: string, keep: number): string[] {
+  const others = names.filter((name) => name !== fresh && timeOf(name) !== undefined).sort();
+  return others.slice(0, Math.max(0, others.length - (keep - 1)));
+}

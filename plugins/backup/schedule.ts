@@ -1,0 +1,89 @@
+import { nextChange, type Scope, type Value, type Watchable } from "../../init/plugin.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { type BackupConfig, BucketCredentials } from "../../proto/generated/index.ts";
+import { backupName, latestOf, namePrefix, surplusOf, timeOf } from "./names.ts";
+import type { Shelf } from "./shelf.ts";
+import { type BackupNeeds, takeBackup } from "./taking.ts";
+
+export const CREDENTIALS_KEY = "backup/bucket-credentials";
+const TRY_AGAIN_MS = 60_000;
+/** The clock may be set while a timer runs. */
+const LONGEST_WAIT_MS = 10 * 60_000;
+
+export interface Schedule extends BackupNeeds {
+  readonly shelf: Shelf;
+  /** With its defaults filled in. */
+  readonly config: Watchable<BackupConfig>;
+  /** Changes when there is something new to upload, or to upload it with. */
+  readonly news: Value<number>;
+}
+
+/** Takes a backup whenever the last is an interval old. The first is due an interval after the role was given. */
+export async function keepSchedule(scope: Scope, schedule: Schedule): Promise<never> {
+  const { node, consensus, shelf, config, news } = schedule;
+  const since = await shelf.changedAt();
+  const step = async (): Promise<number> => {
+    const { intervalSeconds, keep, paused } = config.get();
+    const caCertificate = node.credentials.get()?.caCertificate;
+    if (paused || !caCertificate) return LONGEST_WAIT_MS;
+    const time = new Date();
+    const last = timeOf(latestOf(await shelf.names(), +time) ?? "") ?? (since <= +time ? since : 0);
+    const dueInMs = last + intervalSeconds * 1000 - +time;
+    if (dueInMs > 0) return Math.min(dueInMs, LONGEST_WAIT_MS);
+    // Copies of a state that has lost its quorum would push the good ones out.
+    await consensus.running(scope.signal);
+    const name = backupName(caCertificate, new Date());
+    await shelf.add(name, takeBackup(scope.signal, schedule, { time: new Date(), allowStale: false }));
+    scope.log.info("took %s", name);
+    for (const old of surplusOf(await shelf.names(), name, keep)) await shelf.remove(old);
+    news.update((count) => count + 1);
+    return 0;
+  };
+  for (scope.healthy(); ; ) {
+    const seen = config.get();
+    let waitMs = Math.min(TRY_AGAIN_MS, seen.intervalSeconds * 1000);
+    try {
+      waitMs = await step();
+      scope.healthy();
+    } catch (error) {
+      scope.signal.throwIfAborted();
+      scope.problem(`cannot take a scheduled backup: ${messageOf(error)}`);
+    }
+    if (config.get() === seen) await nextChange(scope.signal, [config], waitMs);
+  }
+}
+
+/** On the leader: copies its latest backup to the bucket, unless that has one as new, and keeps the retention there. */
+export async function keepBucket(scope: Scope, { node, curator, shelf, config, news }: Schedule): Promise<never> {
+  const step = async (): Promise<void> => {
+    const { s3, keep, paused } = config.get();
+    const [term, caCertificate] = [curator.term.get(), node.credentials.get()?.caCertificate];
+    if (!term || !caCertificate || !s3?.url || paused) return;
+    const [entry] = (await term.state.transact([{ list: CREDENTIALS_KEY }])).entries;
+    if (!entry) throw new Error('it has no credentials; give them with "cairnctl cluster backups credentials"');
+    const { Bucket } = await import("./bucket.ts");
+    const bucket = new Bucket(scope.signal, s3, BucketCredentials.decode(entry.value));
+    const names = await bucket.names(namePrefix(caCertificate));
+    const name = latestOf(await shelf.names(), Date.now());
+    if (!name || name < (latestOf(names, Date.now()) ?? "")) return;
+    if (!names.includes(name)) {
+      await bucket.upload(name, shelf.pathOf(name));
+      scope.log.info("uploaded %s", name);
+    }
+    for (const old of surplusOf(names, name, keep)) await bucket.remove(old);
+  };
+  const sources = [config, news, curator.term];
+  for (scope.healthy(); ; ) {
+    const seen = sources.map((source) => source.get());
+    let waitMs: number | undefined;
+    try {
+      await step();
+      scope.healthy();
+    } catch (error) {
+      scope.signal.throwIfAborted();
+      scope.problem(`cannot copy backups to the bucket: ${messageOf(error)}`);
+      waitMs = TRY_AGAIN_MS;
+    }
+    if (sources.every((source, index) => source.get() === seen[index])) await nextChange(scope.signal, sources, waitMs);
+  }
+}

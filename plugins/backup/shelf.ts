@@ -1,0 +1,56 @@
+import { mkdir, open, readdir, rename, rm, stat, statfs } from "node:fs/promises";
+import { join } from "node:path";
+import type { Bytes } from "../../lib/backup/archive.ts";
+import { syncDirectory } from "../../lib/files.ts";
+import { timeOf } from "./names.ts";
+
+/** A backup stops short of filling the disk that etcd is on. */
+const LEAVE_FREE_BYTES = 128 * 1024 * 1024;
+
+/** The scheduled backups on this node's disk. */
+export class Shelf {
+  constructor(private readonly directory: string) {}
+
+  pathOf(name: string): string {
+    return join(this.directory, name);
+  }
+
+  /** Oldest first. */
+  async names(): Promise<string[]> {
+    // An operator who is short of space may have deleted the directory.
+    await mkdir(this.directory, { recursive: true, mode: 0o700 });
+    return (await readdir(this.directory)).filter((name) => timeOf(name) !== undefined).sort();
+  }
+
+  async sizeOf(name: string): Promise<number> {
+    return (await stat(this.pathOf(name))).size;
+  }
+
+  /** When it was made or last changed. */
+  async changedAt(): Promise<number> {
+    return (await stat(this.directory)).mtimeMs;
+  }
+
+  /** A backup has its name only once all of it would survive a power cut. */
+  async add(name: string, backup: Bytes): Promise<void> {
+    const unfinished = this.pathOf("unfinished");
+    const file = await open(unfinished, "w", 0o600);
+    try {
+      for await (const chunk of backup) {
+        const { bavail, bsize } = await statfs(this.directory);
+        if (bavail * bsize < LEAVE_FREE_BYTES) throw new Error("the data disk has no room for it");
+        await file.appendFile(chunk);
+      }
+      await file.sync();
+      await rename(unfinished, this.pathOf(name));
+    } finally {
+      await file.close();
+      await rm(unfinished, { force: true });
+    }
+    await syncDirectory(this.directory);
+  }
+
+  remove(name: string): Promise<void> {
+    return rm(this.pathOf(name), { force: true });
+  }
+}

@@ -1,0 +1,31 @@
+import type { LocalNode } from "../../init/plugin.ts";
+import type { Bytes } from "../../lib/backup/archive.ts";
+import { keyPairFromSeed } from "../../lib/identity.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
+import type { Consensus } from "../consensus/api.ts";
+import type { Curator } from "../curator/api.ts";
+
+export interface BackupNeeds {
+  readonly node: LocalNode;
+  readonly consensus: Consensus;
+  readonly curator: Curator;
+}
+
+/** A backup of this member's copy of the state. Unless `allowStale`, that is first brought up to date. */
+export async function* takeBackup(
+  signal: AbortSignal,
+  { node, consensus, curator }: BackupNeeds,
+  { time, allowStale }: { time: Date; allowStale: boolean },
+): Bytes {
+  const { ownerProof, writeArchive } = await import("../../lib/backup/archive.ts");
+  const { encrypt } = await import("../../lib/backup/encryption.ts");
+  // Any transaction that reads waits until this member has applied every write that was acknowledged before it.
+  if (!allowStale) await consensus.store("upkeep").transact([], [{ list: "backup" }]);
+  const cluster = await curator.localCluster();
+  if (!cluster) throw new RpcError(Code.UNAVAILABLE, "this member does not have the cluster's state yet");
+  const { caCertificate, caKey, ownerPublicKey, claimSecret, epoch } = cluster;
+  const { bytes: snapshotBytes, chunks } = await consensus.snapshot(signal);
+  const proof = ownerProof(claimSecret, caCertificate);
+  const manifest = { time, nodeId: node.id, epoch, caCertificate, ownerPublicKey, proof, snapshotBytes };
+  yield* encrypt(writeArchive(manifest, chunks, keyPairFromSeed(caKey)), ownerPublicKey);
+}

@@ -1,0 +1,71 @@
+import { open } from "node:fs/promises";
+import { type LocalNode, Mutex, type Scope, until, Value } from "../../init/plugin.ts";
+import { BadBackupError, type Bytes, type Manifest, readArchive } from "../../lib/backup/archive.ts";
+import { claimProof } from "../../lib/certificates.ts";
+import { nextEpoch } from "../../lib/epoch.ts";
+import { sameBytes, toMillis } from "../../lib/protobuf.ts";
+import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { type BootstrapParameters, RecoveryRpc, type RestoreClusterRequest } from "../../proto/generated/index.ts";
+import type { MemberState } from "./member-state.ts";
+import { FOUNDER } from "./peer-authority.ts";
+import { reseed } from "./reseeding.ts";
+
+const { identifyBlankNode, restoreCluster } = RecoveryRpc;
+const RestoreRpc = { identifyBlankNode, restoreCluster };
+
+async function receive(archive: Bytes, path: string): Promise<Manifest> {
+  const file = await open(path, "w", 0o600);
+  try {
+    return await readArchive(archive, (chunk) => file.appendFile(chunk));
+  } catch (error) {
+    throw error instanceof BadBackupError ? new RpcError(Code.INVALID_ARGUMENT, `the backup ${error.message}`) : error;
+  } finally {
+    await file.close();
+  }
+}
+
+/** Resolves once the owner has sent a backup and the member's state is made from it. */
+export async function awaitRestore(
+  parent: Scope,
+  node: LocalNode,
+  state: MemberState,
+  { ownerPublicKey, claimSecret }: BootstrapParameters,
+): Promise<void> {
+  const restored = new Value(false);
+  const restoring = new Mutex();
+
+  const restore = async (requests: AsyncIterable<RestoreClusterRequest>): Promise<{ epoch: number }> => {
+    if (await state.isStored()) throw new RpcError(Code.FAILED_PRECONDITION, "this node has already been restored");
+    let nowMs = 0;
+    async function* archive(): Bytes {
+      for await (const { data, time } of requests) {
+        if (time) nowMs = toMillis(time);
+        yield data;
+      }
+    }
+    try {
+      const manifest = await receive(archive(), state.incoming);
+      if (!sameBytes(manifest.ownerPublicKey, ownerPublicKey)) {
+        refuseFaults(["the backup is of a cluster with another owner than this node's parameters name"]);
+      }
+      const epoch = nextEpoch(manifest.epoch, nowMs || Date.now());
+      const seed = { path: state.incoming, checksummed: true, incarnation: FOUNDER, previousEpoch: manifest.epoch };
+      await reseed(parent, node, state, { ...seed, epoch });
+      return { epoch };
+    } finally {
+      await state.settle();
+      restored.set(await state.isStored());
+    }
+  };
+
+  node.serve(parent, RestoreRpc, {
+    identifyBlankNode({ nonce }) {
+      if (nonce.length < 16 || nonce.length > 64) refuseFaults([`nonce has ${nonce.length} bytes, not 16 to 64`]);
+      return { proof: claimSecret.length > 0 ? claimProof(claimSecret, node.keys.publicKey, nonce) : undefined };
+    },
+    restoreCluster: (requests) => restoring.run(() => restore(requests)),
+  });
+  parent.problem("waiting for a backup: cairnctl cluster restore FILE --endpoint ADDRESS");
+  await until(parent.signal, restored, (done) => done);
+  parent.healthy();
+}

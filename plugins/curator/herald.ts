@@ -1,0 +1,51 @@
+import { type LocalNode, type Scope, sleep } from "../../init/plugin.ts";
+import { API_PORT } from "../../lib/endpoint.ts";
+import { announcementOf } from "../../lib/epoch.ts";
+import { Channel } from "../../lib/rpc/channel.ts";
+import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { Health, type Node, RecoveryRpc } from "../../proto/generated/index.ts";
+import type { Term } from "./api.ts";
+import { isUp } from "./records.ts";
+
+const ROUND_MS = 2000;
+const CALL_DEADLINE_MS = 3000;
+const AT_ONCE = 32;
+
+/**
+ * Tells the nodes that this leader does not hear from where the cluster is: after a restore they may know of no
+ * control-plane node that is left. One that answers that it has a leader shows that there are two clusters.
+ */
+export async function heraldEpoch(scope: Scope, { state, presence }: Term, self: LocalNode): Promise<never> {
+  const isWithRival = async ({ id, status }: Node): Promise<boolean> => {
+    const credentials = self.credentials.get();
+    if (!credentials || !status?.externalAddress) return false;
+    const channel = new Channel({ host: status.externalAddress, port: API_PORT }, credentials, id);
+    const announcement = announcementOf(state.directory.get(), state.authority.keys);
+    return channel
+      .unary(RecoveryRpc.announceEpoch, announcement, { signal: scope.signal, timeoutMs: CALL_DEADLINE_MS })
+      .then(
+        () => false,
+        (error: unknown) => failedWith(error, Code.FAILED_PRECONDITION),
+      )
+      .finally(() => channel.close());
+  };
+  scope.healthy();
+  for (;;) {
+    await sleep(scope.signal, ROUND_MS);
+    const silent = [...state.records.values()]
+      .filter((record) => isUp(record) && presence.healthOf(record.node) !== Health.HEALTHY)
+      .map(({ node }) => node);
+    const rivals: string[] = [];
+    for (let start = 0; start < silent.length; start += AT_ONCE) {
+      const ask = async (node: Node) => (await isWithRival(node)) && rivals.push(node.hostname);
+      await Promise.all(silent.slice(start, start + AT_ONCE).map(ask));
+    }
+    if (rivals.length === 0) scope.healthy();
+    else {
+      scope.problem(
+        'a second cluster with this CA is running; "cairnctl node redirect NODE" brings a node over from it: ' +
+          rivals.sort().join(", "),
+      );
+    }
+  }
+}

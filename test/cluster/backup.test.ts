@@ -1,0 +1,122 @@
+// One controller and one worker, backed up, lost and restored. Each test builds on those before it.
+import { existsSync, readdirSync } from "node:fs";
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import t from "tap";
+import { ownerPath } from "../../cli/owner.ts";
+import { parseParameters } from "../../lib/parameters/parse.ts";
+import { Health } from "../../proto/generated/index.ts";
+import { startCairnctl } from "../harness/cairnctl.ts";
+import { outputOf, startCluster } from "../harness/cluster.ts";
+import { buildBusybox, isReady, Kubectl, webPod } from "../harness/kubernetes.ts";
+import { scratch, waitFor, waitForConsole } from "../harness/machines.ts";
+import { S3_KEY, startS3 } from "../harness/s3-server.ts";
+
+const cluster = await startCluster(t, { workers: 1, kubernetes: true });
+const { local } = cluster;
+const [m1, worker] = cluster.nodes;
+const s3 = await startS3(t, local);
+const kubectl = await new Kubectl(cluster).connect();
+const cairnctl = (...args) => outputOf(cluster.cairnctl(...args));
+const until = (what, check) => waitFor(what, check, { cluster: local });
+const problems = async () => (await cluster.cairnctl("cluster", "health")).stdout;
+const file = join(scratch, "prod.age");
+const configMap = (name) => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data: { word: "plaintext" } });
+const containerId = async () => (await kubectl.readyPods("app=web", 1))[0].status.containerStatuses[0].containerID;
+
+await cairnctl("local", "load", (await buildBusybox()).archive);
+const pod = { apiVersion: "v1", kind: "Pod", metadata: { name: "web", labels: { app: "web" } }, spec: webPod() };
+await until("the pod to be accepted", () => kubectl.apply(configMap("before"), pod).then(() => true));
+const container = await containerId();
+
+await t.test("scheduled backups reach the disk and the bucket, and only the newest are kept", async (t) => {
+  const secret = join(scratch, "secret.txt");
+  const setSecret = async (text) => {
+    await writeFile(secret, `\ufeff${text}\r\n`);
+    await cairnctl("cluster", "backups", "credentials", S3_KEY.accessKey, "--secret-file", secret);
+  };
+  await s3.ready();
+  await setSecret("wrong");
+  const settings = ["interval_seconds=5", "keep=2", `s3.url=${s3.url}`].map((each) => `backup_config.${each}`);
+  await cairnctl("cluster", "configure", ...settings);
+  await until("health to name the refusal", async () => /bucket: .*403 SignatureDoesNotMatch/.test(await problems()));
+  await setSecret(S3_KEY.secretKey);
+  const [first] = await until("an upload", async () => (await s3.names()).length > 0 && s3.names());
+  await until("retention in the bucket", async () => !(await s3.names()).includes(first));
+  await cairnctl("cluster", "configure", "backup_config.interval_seconds=86400");
+  const names = await until("the disk and the bucket to agree", async () => {
+    const onDisk = (await cluster.json("cluster", "backups", "list")).map(({ name }) => name);
+    return onDisk.join() === (await s3.names()).join() && onDisk;
+  });
+  t.equal(names.length, 2);
+  await cairnctl("cluster", "backups", "fetch", "m1", file, "--name", names[0]);
+  t.ok((await readFile(file)).equals(await s3.read(names[0])));
+  t.match(await cluster.json("cluster", "backups", "verify", file), { nodeId: m1.nodeId, epoch: 0 });
+  t.match((await cluster.cairnctl("cluster", "backups", "fetch", "m1", `${file}2`, "--name", "../x")).stderr, /no backup/);
+  for (const command of [["cluster", "info"], ["cluster", "events"], ["node", "logs", "m1"]])
+    t.notMatch(await cairnctl(...command), S3_KEY.secretKey);
+  await cairnctl("cluster", "configure", "backup_config.s3.url=");
+  s3.stop();
+});
+
+let blank;
+const restore = (path, ...flags) => ["cluster", "restore", path, "--endpoint", blank.endpoint, "--yes", ...flags];
+const stored = () => readdirSync(join(blank.data, "plugins/consensus"));
+
+await t.test("a damaged or foreign backup, or a cluster that still runs, stops a restore before it begins", async (t) => {
+  t.match((await cluster.cairnctl("cluster", "backup", file)).stderr, /exists\. Replace it\?/);
+  await cairnctl("cluster", "backup", file, "--yes");
+  const text = await cairnctl("params", "bootstrap", "--restore", "--owner", ownerPath(local.directory));
+  blank = await cluster.addNode({ parameters: parseParameters("", Buffer.from(text)), until: "booted" });
+  await waitForConsole(local, blank.name, /waiting for a backup/);
+  const bytes = await readFile(file);
+  bytes[bytes.length - 100] ^= 1;
+  await writeFile(`${file}.bad`, bytes);
+  const refusal = async (...args) => (await cluster.cairnctl(...restore(...args))).stderr;
+  t.match(await refusal(`${file}.bad`), /is damaged or cut short\. Nothing was changed/);
+  t.match(await refusal(file, "--ca-fingerprint", "ab".repeat(32)), /is of another cluster/);
+  t.match(await refusal(file), /still has a leader/);
+  t.match(await refusal(file, "--force", "--node", m1.nodeId), /Nothing shows that .* is your node/);
+  t.same(stored(), []);
+});
+
+await t.test("a restore that loses power can be repeated, and brings back the objects and the worker", async (t) => {
+  await kubectl.apply(configMap("after"));
+  const { resourceVersion } = (await kubectl.get("configmap", "after")).metadata;
+  await local.kill(m1.name);
+
+  const cutOff = startCairnctl(restore(file));
+  const isStaging = () => stored().some((name) => name.startsWith("etcd.epoch-"));
+  while (!isStaging() && cutOff.child.exitCode === null) await sleep(1);
+  await local.kill(blank.name);
+  t.match((await cutOff.ended).stderr, /safe to run this command again/);
+  t.notOk(existsSync(join(blank.data, "plugins/consensus/member")));
+  await local.start(blank.name);
+  await until("the node to wait again", () => !isStaging());
+  await until("the restore", () => cairnctl(...restore(file)));
+
+  const info = await cluster.json("cluster", "info");
+  t.same(info.consensusMembers.map(({ nodeId }) => nodeId), [blank.nodeId]);
+  await until("the worker to rejoin", async () => (await cluster.record(worker)).health === Health.HEALTHY);
+  await until("Kubernetes", async () => (await kubectl.connect()).get("configmap", "before"));
+  t.equal((await kubectl.get("configmap", "before")).data.word, "plaintext");
+  t.match((await kubectl.try("get", "configmap", "after")).stderr, /NotFound/);
+  const watch = `/api/v1/configmaps?watch=1&timeoutSeconds=5&resourceVersion=${resourceVersion}`;
+  t.match(await kubectl.run("get", "--raw", watch), /"code":410/, "a watcher from before must list again");
+  await until("the kubelet to answer", async () => (await kubectl.run("logs", "web")) === "web");
+  t.ok(isReady(await kubectl.get("node", worker.nodeId)));
+  t.equal(await containerId(), container, "the pod never stopped");
+});
+
+await t.test("the former member, back with a quorum of its own, is named and can be brought over", async (t) => {
+  await local.start(m1.name);
+  await until("health to name it", async () => /a second cluster with this CA is running/.test(await problems()));
+  const { directory } = await cluster.json("cluster", "info");
+  t.equal(directory.nodes.length, 1);
+  await cairnctl("node", "redirect", "m1", "--yes");
+  await until("its copy of the state to go", () => !existsSync(join(m1.data, "plugins/consensus/etcd")));
+  await cluster.waitForHealth();
+  t.same((await cluster.record(m1)).roles, {});
+  t.equal((await cluster.leader()).nodeId, blank.nodeId);
+});

@@ -1,0 +1,46 @@
+// SeaweedFS as an S3 server on a cluster's fabric.
+import { mkdtemp, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { GATEWAY } from "../../cli/local/address-plan.ts";
+import type { LocalCluster } from "../../cli/local/cluster.ts";
+import { testTool } from "../../setup/test-tools.mjs";
+import { startProgram } from "./cairnctl.ts";
+import { scratch, waitFor } from "./machines.ts";
+
+export const S3_KEY = { accessKey: "backup-writer", secretKey: "c2VjcmV0/with+signs" };
+
+/** Runs inside the fabric. Its arguments are a method and a URL; it prints the answer in base64. */
+const FETCH = `
+fetch(process.argv[2], { method: process.argv[1], headers: { accept: "application/json" } }).then(async (response) => {
+  if (!response.ok) throw new Error(await response.text());
+  process.stdout.write(Buffer.from(await response.arrayBuffer()).toString("base64"));
+});`;
+
+/** Gives the URL of a folder in a bucket, and a look at it that does not go through S3. */
+export async function startS3(t: { teardown(action: () => void): void }, local: LocalCluster) {
+  const directory = await mkdtemp(join(scratch, "s3-"));
+  const config = join(directory, "identities.json");
+  const identity = { name: "writer", credentials: [S3_KEY], actions: ["Admin", "Read", "Write", "List"] };
+  await writeFile(config, JSON.stringify({ identities: [identity] }));
+  const flags = [`-dir=${directory}`, `-ip=${GATEWAY}`, "-master.telemetry=false", "-master.volumeSizeLimitMB=64"];
+  const weed = [testTool("weed"), "server", ...flags, "-volume.max=20", "-s3", `-s3.config=${config}`];
+  const environment = ["env", "-i", `HOME=${directory}`, "AWS_EC2_METADATA_DISABLED=true"];
+  const [program, ...args] = await local.fabricCommand(["setpriv", "--pdeathsig=KILL", ...environment, ...weed]);
+  const server = startProgram(program, args);
+  t.teardown(() => void server.child.kill("SIGKILL"));
+
+  const filer = async (method: string, path: string): Promise<Buffer> => {
+    const url = `http://${GATEWAY}:8888/buckets/${path}`;
+    return Buffer.from(await local.runInFabric([process.execPath, "-e", FETCH, method, url]), "base64");
+  };
+  return {
+    url: `http://${GATEWAY}:8333/vault/prod`,
+    ready: () => waitFor("SeaweedFS to make a bucket", () => filer("POST", "vault/")),
+    async names(): Promise<string[]> {
+      const { Entries } = JSON.parse(`${await filer("GET", "vault/prod/")}`);
+      return (Entries ?? []).map(({ FullPath }) => FullPath.split("/").at(-1)).sort();
+    },
+    read: (name: string) => filer("GET", `vault/prod/${name}`),
+    stop: () => void server.child.kill("SIGKILL"),
+  };
+}
