@@ -3,8 +3,8 @@ import { subcommand } from "../output.ts";
 import { addNodeChangeCommands } from "./node-changes.ts";
 import { addNodeLifecycleCommands } from "./node-lifecycle.ts";
 import { addNodeListCommand } from "./node-list.ts";
-import { addNodeNetworkCommands } from "./node-network.ts";
 import { addNodeMendingCommands } from "./node-mending.ts";
+import { addNodeNetworkCommands } from "./node-network.ts";
 import { addNodeStatusCommands } from "./node-status.ts";
 import { addNodeUpdateCommands } from "./node-update.ts";
 

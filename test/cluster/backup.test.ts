@@ -53,8 +53,15 @@ await t.test("scheduled backups reach the disk and the bucket, and only the newe
   await cairnctl("cluster", "backups", "fetch", "m1", file, "--name", names[0]);
   t.ok((await readFile(file)).equals(await s3.read(names[0])));
   t.match(await cluster.json("cluster", "backups", "verify", file), { nodeId: m1.nodeId, epoch: 0 });
-  t.match((await cluster.cairnctl("cluster", "backups", "fetch", "m1", `${file}2`, "--name", "../x")).stderr, /no backup/);
-  for (const command of [["cluster", "info"], ["cluster", "events"], ["node", "logs", "m1"]])
+  t.match(
+    (await cluster.cairnctl("cluster", "backups", "fetch", "m1", `${file}2`, "--name", "../x")).stderr,
+    /no backup/,
+  );
+  for (const command of [
+    ["cluster", "info"],
+    ["cluster", "events"],
+    ["node", "logs", "m1"],
+  ])
     t.notMatch(await cairnctl(...command), S3_KEY.secretKey);
   await cairnctl("cluster", "configure", "backup_config.s3.url=");
   s3.stop();
@@ -64,22 +71,25 @@ let blank;
 const restore = (path, ...flags) => ["cluster", "restore", path, "--endpoint", blank.endpoint, "--yes", ...flags];
 const stored = () => readdirSync(join(blank.data, "plugins/consensus"));
 
-await t.test("a damaged or foreign backup, or a cluster that still runs, stops a restore before it begins", async (t) => {
-  t.match((await cluster.cairnctl("cluster", "backup", file)).stderr, /exists\. Replace it\?/);
-  await cairnctl("cluster", "backup", file, "--yes");
-  const text = await cairnctl("params", "bootstrap", "--restore", "--owner", ownerPath(local.directory));
-  blank = await cluster.addNode({ parameters: parseParameters("", Buffer.from(text)), until: "booted" });
-  await waitForConsole(local, blank.name, /waiting for a backup/);
-  const bytes = await readFile(file);
-  bytes[bytes.length - 100] ^= 1;
-  await writeFile(`${file}.bad`, bytes);
-  const refusal = async (...args) => (await cluster.cairnctl(...restore(...args))).stderr;
-  t.match(await refusal(`${file}.bad`), /is damaged or cut short\. Nothing was changed/);
-  t.match(await refusal(file, "--ca-fingerprint", "ab".repeat(32)), /is of another cluster/);
-  t.match(await refusal(file), /still has a leader/);
-  t.match(await refusal(file, "--force", "--node", m1.nodeId), /Nothing shows that .* is your node/);
-  t.same(stored(), []);
-});
+await t.test(
+  "a damaged or foreign backup, or a cluster that still runs, stops a restore before it begins",
+  async (t) => {
+    t.match((await cluster.cairnctl("cluster", "backup", file)).stderr, /exists\. Replace it\?/);
+    await cairnctl("cluster", "backup", file, "--yes");
+    const text = await cairnctl("params", "bootstrap", "--restore", "--owner", ownerPath(local.directory));
+    blank = await cluster.addNode({ parameters: parseParameters("", Buffer.from(text)), until: "booted" });
+    await waitForConsole(local, blank.name, /waiting for a backup/);
+    const bytes = await readFile(file);
+    bytes[bytes.length - 100] ^= 1;
+    await writeFile(`${file}.bad`, bytes);
+    const refusal = async (...args) => (await cluster.cairnctl(...restore(...args))).stderr;
+    t.match(await refusal(`${file}.bad`), /is damaged or cut short\. Nothing was changed/);
+    t.match(await refusal(file, "--ca-fingerprint", "ab".repeat(32)), /is of another cluster/);
+    t.match(await refusal(file), /still has a leader/);
+    t.match(await refusal(file, "--force", "--node", m1.nodeId), /Nothing shows that .* is your node/);
+    t.same(stored(), []);
+  },
+);
 
 await t.test("a restore that loses power can be repeated, and brings back the objects and the worker", async (t) => {
   await kubectl.apply(configMap("after"));
@@ -97,7 +107,10 @@ await t.test("a restore that loses power can be repeated, and brings back the ob
   await until("the restore", () => cairnctl(...restore(file)));
 
   const info = await cluster.json("cluster", "info");
-  t.same(info.consensusMembers.map(({ nodeId }) => nodeId), [blank.nodeId]);
+  t.same(
+    info.consensusMembers.map(({ nodeId }) => nodeId),
+    [blank.nodeId],
+  );
   await until("the worker to rejoin", async () => (await cluster.record(worker)).health === Health.HEALTHY);
   await until("Kubernetes", async () => (await kubectl.connect()).get("configmap", "before"));
   t.equal((await kubectl.get("configmap", "before")).data.word, "plaintext");

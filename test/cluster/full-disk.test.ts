@@ -15,7 +15,10 @@ const health = async () => (await cluster.cairnctl("--timeout", "8s", "cluster",
 // The node's data moves onto a small file system, which goes when this process does, however that ends.
 await local.kill(name);
 const move = 'cd "$0"; mount -t tmpfs -o size=480m,mode=755 tmpfs "$0"; tar -cf - . | tar -xf - -C "$0"';
-const unmounter = spawn("sh", ["-c", 'cat; umount --lazy "$0"', data], { detached: true, stdio: ["pipe", "ignore", "ignore"] });
+const unmounter = spawn("sh", ["-c", 'cat; umount --lazy "$0"', data], {
+  detached: true,
+  stdio: ["pipe", "ignore", "ignore"],
+});
 execFileSync("sh", ["-ec", move, data]);
 await local.start(name);
 await until("the reserve", () => existsSync(join(data, "node/reserve")));

@@ -23,24 +23,34 @@ async function asKubernetes(work) {
   const etcd = new EtcdClient(`unix://${await inside(local, m1, "/run/cairn/plugins/consensus/etcd.sock")}`);
   return work(etcd.kv).finally(() => etcd.disconnect());
 }
-const put = (name, bytes) => asKubernetes((kv) => kv.put({ key: Buffer.from(`/kubernetes/${name}`), value: randomBytes(bytes) }));
+const put = (name, bytes) =>
+  asKubernetes((kv) => kv.put({ key: Buffer.from(`/kubernetes/${name}`), value: randomBytes(bytes) }));
 
-await t.test("a full quota stops Kubernetes' writes, is named, and leaves the API up, after a reboot too", async (t) => {
-  for (let index = 0; index < 20; index++) await put(`filler/${index}`, MIB);
-  await cairnctl("cluster", "configure", "consensus_config.quota_mebibytes=16");
-  const isRefused = () => put("probe", 1).then(() => false, (error) => /space exceeded/.test(error.message));
-  await until("writes to be refused", isRefused);
-  await local.kill(m1.name, m2.name, m3.name);
-  await local.start(m1.name, m2.name, m3.name);
-  await until("health to name the cause", async () => /etcd's quota is full \(2\d of 16 MiB\)/.test(await problems()));
-  await cairnctl("node", "label", "m2", "written=while-full");
-  await until("writes to be refused still", isRefused);
-  await cairnctl("cluster", "configure", "consensus_config.quota_mebibytes=32");
-  await cluster.waitForHealth();
-  t.ok(await until("a write", () => put("probe", 1)), "raising the quota mends it");
-  await cairnctl("cluster", "configure", "consensus_config.quota_mebibytes=16");
-  await until("writes to be refused again", isRefused);
-});
+await t.test(
+  "a full quota stops Kubernetes' writes, is named, and leaves the API up, after a reboot too",
+  async (t) => {
+    for (let index = 0; index < 20; index++) await put(`filler/${index}`, MIB);
+    await cairnctl("cluster", "configure", "consensus_config.quota_mebibytes=16");
+    const isRefused = () =>
+      put("probe", 1).then(
+        () => false,
+        (error) => /space exceeded/.test(error.message),
+      );
+    await until("writes to be refused", isRefused);
+    await local.kill(m1.name, m2.name, m3.name);
+    await local.start(m1.name, m2.name, m3.name);
+    await until("health to name the cause", async () =>
+      /etcd's quota is full \(2\d of 16 MiB\)/.test(await problems()),
+    );
+    await cairnctl("node", "label", "m2", "written=while-full");
+    await until("writes to be refused still", isRefused);
+    await cairnctl("cluster", "configure", "consensus_config.quota_mebibytes=32");
+    await cluster.waitForHealth();
+    t.ok(await until("a write", () => put("probe", 1)), "raising the quota mends it");
+    await cairnctl("cluster", "configure", "consensus_config.quota_mebibytes=16");
+    await until("writes to be refused again", isRefused);
+  },
+);
 
 await t.test("deleting mends it too, and the members then defragment, one at a time", async (t) => {
   const range = { key: Buffer.from("/kubernetes/filler/"), range_end: Buffer.from("/kubernetes/filler0") };
@@ -52,11 +62,21 @@ await t.test("deleting mends it too, and the members then defragment, one at a t
     const lines = (await cairnctl("node", "logs", name, "role.consensus.defragmentation")).split("\n");
     marks.push(...lines.filter((line) => /defragment(ing|ed)$/.test(line)));
   }
-  t.equal(marks.sort().map((line) => line.split("defragment").at(-1)).join(), "ing,ed,ing,ed,ing,ed");
+  t.equal(
+    marks
+      .sort()
+      .map((line) => line.split("defragment").at(-1))
+      .join(),
+    "ing,ed,ing,ed,ing,ed",
+  );
   await cluster.waitForHealth();
   for (let index = 0; index < 4; index++) await put("rewritten", MIB);
   const after = await cluster.json("cluster", "defragment");
-  t.same(after.map(({ fileBytes }) => fileBytes < 2 * MIB), [true, true, true], "on demand, history goes too");
+  t.same(
+    after.map(({ fileBytes }) => fileBytes < 2 * MIB),
+    [true, true, true],
+    "on demand, history goes too",
+  );
 });
 
 await t.test("a survivor is rebuilt into the only member, and only once the quorum is lost", async (t) => {
@@ -66,7 +86,10 @@ await t.test("a survivor is rebuilt into the only member, and only once the quor
   await local.start(m2.name);
   await until("the rebuild", () => cairnctl("cluster", "rebuild", "m2", "--yes"));
   const { consensusMembers } = await cluster.json("cluster", "info");
-  t.same(consensusMembers.map(({ nodeId }) => nodeId), [m2.nodeId]);
+  t.same(
+    consensusMembers.map(({ nodeId }) => nodeId),
+    [m2.nodeId],
+  );
   t.equal((await cluster.record(m2)).labels.written, "while-full");
   await local.kill(m2.name);
   await local.start(m2.name);

@@ -12,6 +12,12 @@ const MEMBERS = [...USERS, ...NODES];
 const ANYONE = [...MEMBERS, "stranger"];
 
 export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
+  "cairn.v1.Backups": {
+    CreateBackup: ADMINS,
+    ListBackups: ADMINS,
+    DownloadBackup: ADMINS,
+    SetBucketCredentials: ADMINS,
+  },
   "cairn.v1.Clock": { GetTime: ANYONE },
   "cairn.v1.ClusterUpdate": {
     GetRollout: USERS,
@@ -58,8 +64,16 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     Reset: ADMINS,
   },
   "cairn.v1.NodeUpdate": { InstallUpdate: ADMINS, Rollback: ADMINS },
+  "cairn.v1.Recovery": {
+    IdentifyBlankNode: ADMINS,
+    RestoreCluster: ADMINS,
+    RebuildCluster: ADMINS,
+    RedirectNode: ADMINS,
+    AnnounceEpoch: NODES,
+  },
   "cairn.v1.RolloutBundles": { HoldBundle: NODES, ReadBundle: NODES, StageHeldBundle: NODES },
   "cairn.v1.RolloutTarget": { StageUpdate: NODES, ActivateUpdate: NODES },
+  "cairn.v1.Upkeep": { GetDatabaseSize: USERS, DefragmentDatabase: ADMINS, GetDataUsage: ADMINS, RemoveData: ADMINS },
   "cairn.v1.Users": { RenewCertificate: USERS, AddUser: ADMINS, ListUsers: ADMINS, RevokeUser: ADMINS },
   "grpc.health.v1.Health": { Check: MEMBERS, List: MEMBERS, Watch: MEMBERS },
   "grpc.reflection.v1.ServerReflection": { ServerReflectionInfo: MEMBERS },

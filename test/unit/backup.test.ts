@@ -56,7 +56,10 @@ t.test("the owner gets back the snapshot and its manifest", async (t) => {
 t.test("a backup with any bit flipped, or cut or lengthened anywhere, is refused", async (t) => {
   const place = fc.oneof(fc.nat(200), fc.nat(good.length - 1));
   const isRefused = (bytes) =>
-    readArchive(decrypt(pieces(bytes), owner.keys)).then(() => false, (error) => error instanceof BadBackupError);
+    readArchive(decrypt(pieces(bytes), owner.keys)).then(
+      () => false,
+      (error) => error instanceof BadBackupError,
+    );
   const property = fc.asyncProperty(place, fc.nat(7), async (at, bit) => {
     const flipped = Buffer.from(good);
     flipped[at] ^= 1 << bit;
@@ -99,7 +102,9 @@ t.test("retention deletes the oldest backups, and a wrong clock neither stops no
 
 t.test("settings out of range are refused, and so is a bucket URL with a password, unquoted", async (t) => {
   const backupConfig = { intervalSeconds: 4, keep: 1001, s3: { url: "https://key:hunter2@s3.invalid/b" } };
-  const faults = configurationFaults(ClusterConfiguration.create({ backupConfig, consensusConfig: { quotaMebibytes: 15 } }));
+  const faults = configurationFaults(
+    ClusterConfiguration.create({ backupConfig, consensusConfig: { quotaMebibytes: 15 } }),
+  );
   t.match(faults, [/interval_seconds: 4/, /keep: 1001/, /s3\.url: everyone can read it/, /quota_mebibytes: 15/]);
   t.notMatch(faults.join(), "hunter2");
 });
