@@ -122,9 +122,19 @@ give_up_slot() {
 
 # A system on trial may hang before it gets as far as feeding the watchdog. Killed, this program leaves it running.
 arm_watchdog() {
+  local try state seconds
   load_drivers pci acpi platform
   [ -e /dev/watchdog0 ] || modprobe softdog soft_panic=1
-  timeout -s KILL 1 watchdog -F -T 120 -t 60 /dev/watchdog0 2>/dev/null
+  watchdog -F -T 120 -t 60 /dev/watchdog0 &
+  # A device that cannot wait so long keeps its own timeout.
+  for try in $(seq 50); do
+    sleep 0.1
+    read -r state </sys/class/watchdog/watchdog0/state
+    read -r seconds </sys/class/watchdog/watchdog0/timeout
+    [ "$state $seconds" = "active 120" ] && break
+  done
+  kill -KILL $!
+  wait
 }
 
 # BusyBox finds its own commands through /proc.

@@ -51,7 +51,9 @@ async function update(target: Target, path: string, flags: WaitFlags): Promise<v
 
 async function rollback(target: Target, flags: WaitFlags): Promise<void> {
   const { id, caller, timeoutMs } = target;
-  await awaitOutcome(target, await caller.unary(NodeUpdateRpc.rollback, { nodeId: id }, { timeoutMs }), flags);
+  const { status } = await caller.unary(NodeServiceRpc.getStatus, { nodeId: id }, { timeoutMs });
+  const request = { nodeId: id, bootId: status?.bootId };
+  await awaitOutcome(target, await caller.unary(NodeUpdateRpc.rollback, request, { timeoutMs }), flags);
 }
 
 function withOutcomeFlags(command: Command): Command {

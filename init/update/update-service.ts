@@ -56,7 +56,7 @@ export function serveUpdates(scope: Scope, { id, routes, updater, membership }: 
         call.signal.throwIfAborted();
         return updater.activate(ticket, callerName(call));
       },
-      rollback: (_, call) => updater.rollBack(callerName(call)),
+      rollback: ({ bootId }, call) => updater.rollBack(callerName(call), bootId),
     }),
   );
   routes.serve(scope, RolloutTargetRpc, {

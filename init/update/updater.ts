@@ -68,7 +68,7 @@ export class Updater {
     { rolloutId, bootId }: RolloutTurn,
     pieces: AsyncIterable<Uint8Array>,
   ): Promise<void> {
-    if (bootId !== this.#parts.bootId) throw new RpcError(Code.ABORTED, "the node has rebooted");
+    this.#checkBoot(bootId);
     if (this.#stagedFor !== rolloutId) await this.stage(scope, rolloutId, pieces);
   }
 
@@ -83,13 +83,18 @@ export class Updater {
     });
   }
 
-  rollBack(by: string): Promise<SlotChange> {
+  rollBack(by: string, bootId = ""): Promise<SlotChange> {
     return this.#alone(async (slots) => {
+      if (bootId) this.#checkBoot(bootId);
       refuseIf(whyNoRollback(slots.idle));
       if (isOnTrial(slots.running)) await slots.fail(slots.runningSlot, `${by} rolled it back during its trial`);
       else await slots.preferIdle();
       return this.#leave(slots, `a rollback by ${by}`);
     });
+  }
+
+  #checkBoot(bootId: string): void {
+    if (bootId !== this.#parts.bootId) throw new RpcError(Code.ABORTED, "the node has rebooted since it was asked");
   }
 
   #leave({ idleSlot: slot, idle }: BootSlots, why: string): SlotChange {

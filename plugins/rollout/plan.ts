@@ -134,7 +134,7 @@ export function plan(situation: Situation): Plan {
   const nodes = inTurn(situation.nodes);
   const failed = nodes.find((node) => phaseOf(node, version) === FAILED);
   if (failed) {
-    const because = `${failed.name} came back on version ${failed.version}${failed.failure && `, for ${version} failed: ${failed.failure}`}`;
+    const because = `${failed.name} is back on version ${failed.version}${failed.failure && `; version ${version} failed: ${failed.failure}`}`;
     return { steps: [{ action: "halt", node: failed, because }], waitingFor: "" };
   }
   const due = nodes.filter((node) => phaseOf(node, version) !== UPDATED);

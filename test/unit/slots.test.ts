@@ -81,6 +81,7 @@ t.test("a bundle that is refused by its manifest costs nothing, not even the way
   await machine.load();
   await t.rejects(machine.updater.stage(scope, "", inPieces(smallBundle(generateKeyPair()))), /trusted_keys/);
   t.same([machine.entries(), machine.read("a")], [TWO_GOOD, "old"]);
+  await t.rejects(machine.updater.rollBack("me", "an earlier boot"), { code: Code.ABORTED });
   t.match(await machine.updater.rollBack("me"), { slot: "a", version: "1" });
   t.same(machine.entries(), ["cairn-2-b-2.efi", "cairn-3-a-1.efi"]);
 });
