@@ -65,7 +65,7 @@ export async function uploading<T>(
       show(Math.min(sent, bytes));
     }
     endBar();
-    progress(afterwards);
+    if (!reading.signal.aborted) progress(afterwards);
   }
   try {
     return await send(pieces());

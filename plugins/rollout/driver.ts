@@ -30,8 +30,8 @@ export interface DriverParts {
 export class Driver {
   readonly #parts: DriverParts;
   readonly #progress = new Map<string, Progress>();
-  /** The latest passing failure of each node's step. */
-  readonly #setbacks = new Map<string, string>();
+  /** The latest passing failure of each node's step, with the boot that it concerned. */
+  readonly #setbacks = new Map<string, { bootId: string; cause: string }>();
   readonly #advanced = new Value(0);
   #waitingFor = "";
 
@@ -40,8 +40,9 @@ export class Driver {
   }
 
   get detail(): string {
-    const [setback] = this.#setbacks.values();
-    return this.#waitingFor && `waiting for ${this.#waitingFor}${setback ? ` (${setback})` : ""}`;
+    const { state } = this.#parts.term;
+    const [, setback] = [...this.#setbacks].find(([id, { bootId }]) => state.node(id)?.status?.bootId === bootId) ?? [];
+    return this.#waitingFor && `waiting for ${this.#waitingFor}${setback ? ` (${setback.cause})` : ""}`;
   }
 
   participants(): Participant[] {
@@ -146,7 +147,7 @@ export class Driver {
     const cause = `${node.name}: ${messageOf(error)}`;
     try {
       if (!failedWith(error, ...PASSING)) await this.#close(rollout, RolloutState.ROLLOUT_STATE_HALTED, cause, node.id);
-      this.#setbacks.set(node.id, cause);
+      this.#setbacks.set(node.id, { bootId: node.bootId, cause });
       await sleep(signal, RETRY_MS);
     } catch (failure) {
       if (!signal.aborted) scope.log.warn(`cannot halt the rollout: ${messageOf(failure)}`);

@@ -64,16 +64,6 @@ t.test(
   },
 );
 
-t.test("after a power cut while the slot is written, the old version boots and says what is lost", async (t) => {
-  const updating = startCairnctl(["node", "update", "m1", two]);
-  await waitFor("a tenth of the bundle to be sent", () => updating.stderr.includes("10%"), { cluster: local });
-  await local.kill("m1");
-  await local.start("m1");
-  t.match(await updating.ended, { code: 1, stderr: /cut off/ });
-  t.same(await slotRows(), ["1, running, good", "2, incomplete"]);
-  t.match(await cluster.cairnctl("node", "rollback", "m1"), { code: 1, stderr: /overwritten by an unfinished update/ });
-});
-
 t.test("version 2 is booted on trial, and kept", async (t) => {
   const from = await consoleEnd(local, "m1");
   t.match(await outputOf(cluster.cairnctl("node", "update", "m1", two)), /runs version 2/);
@@ -102,6 +92,16 @@ t.test(
     t.match(await cluster.cairnctl("node", "rollback", "m1"), { code: 1, stderr: /version 3, which failed/ });
   },
 );
+
+t.test("after a power cut while the slot is written, the running version boots and says what is lost", async (t) => {
+  const updating = startCairnctl(["node", "update", "m1", three]);
+  await waitFor("a tenth of the bundle to be sent", () => updating.stderr.includes("10%"), { cluster: local });
+  await local.kill("m1");
+  await local.start("m1");
+  t.match(await updating.ended, { code: 1, stderr: /cut off/ });
+  t.same(await slotRows(), ["3, incomplete", "2, running, good"]);
+  t.match(await cluster.cairnctl("node", "rollback", "m1"), { code: 1, stderr: /overwritten by an unfinished update/ });
+});
 
 t.test("with both slots bad the machine says so and stops", async (t) => {
   const from = await flipBitIn(SLOT_B);
