@@ -1,7 +1,7 @@
 // Reaching one node's own service: through the control plane where that works, and directly where it does not.
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { type Credentials, publicKeyOf } from "../lib/certificates.ts";
+import { type Credentials, fingerprint, lockedNodeId, publicKeyOf } from "../lib/certificates.ts";
 import { type Endpoint, formatEndpoint, parseEndpoint } from "../lib/endpoint.ts";
 import { messageOf } from "../lib/errors.ts";
 import { nodeIdFor } from "../lib/identity.ts";
@@ -32,6 +32,10 @@ export interface Target extends Named {
   readonly timeoutMs: number;
   /** Absent if the cluster was not asked, or could not answer. */
   readonly record?: Node | undefined;
+  /** Where the key of its owner may be. */
+  readonly owners: readonly string[];
+  /** Set if the node was dialled and is locked: the fingerprint that its console shows. */
+  readonly lockedKey?: string | undefined;
 }
 
 type Dialled = Target & { readonly caller: Channel };
@@ -47,46 +51,60 @@ export function endpointOption(description: string, flag = "--endpoint"): Option
 }
 
 export const directOption = (): Option =>
-  endpointOption("dial the node here, even if it is not enrolled or its storage is damaged");
+  endpointOption("dial the node here, even if it is not enrolled, or its storage is locked or damaged");
 
-/** The ID of the node that holds the key which was presented. */
+/** The ID of the node that holds the key which was presented, or the ID that a locked node claims. */
 export function presentedId({ leaf }: Presented): string {
   const publicKey = publicKeyOf(leaf);
   if (!publicKey) throw new Error("What answers there is not a Cairn node. Check the endpoint.");
-  return nodeIdFor(publicKey);
+  return lockedNodeId(leaf) ?? nodeIdFor(publicKey);
+}
+
+/** Where an owner key for the context's cluster may be. */
+function ownerPaths(context: Context | undefined): string[] {
+  const local = context?.localCluster === undefined ? [] : [ownerPath(clusterDirectory(context.localCluster))];
+  return [...local, ownerPath()];
 }
 
 /** Whom a node may trust: the CA that it has or that its parameters name, or else its owner. */
-async function* identities(context: Context | undefined, caCertificate: Uint8Array): AsyncGenerator<Credentials> {
+async function* identities(
+  context: Context | undefined,
+  owners: readonly string[],
+  caCertificate: Uint8Array,
+): AsyncGenerator<Credentials> {
   if (context) yield { ...context.credentials, caCertificate };
-  const local = context?.localCluster === undefined ? [] : [ownerPath(clusterDirectory(context.localCluster))];
-  for (const path of [...local, ownerPath()]) {
+  for (const path of owners) {
     const owner = await findOwner(path);
     if (owner) yield await (await import("./claim.ts")).ownerCredentials(owner, caCertificate);
   }
 }
 
-/** Dials one node. Unless the context's CA vouches for it, only its whole ID does: that is most of its key. */
+/**
+ * Dials one node. Unless the context's CA vouches for it, only its whole ID does: that is most of its key. A locked
+ * node cannot reach its key, and is taken at its word.
+ */
 export async function dialNode(
   endpoint: Endpoint,
   text: string,
   context: Context | undefined,
   timeoutMs: number,
+  owners = ownerPaths(context),
 ): Promise<Dialled> {
   const presented = await peekCertificates(endpoint, timeoutMs);
   const [at, id] = [formatEndpoint(endpoint), presentedId(presented)];
   const vouched = context && sameBytes(presented.root.raw, context.credentials.caCertificate);
-  if (!vouched && text !== id) {
+  const lockedKey = lockedNodeId(presented.leaf) && fingerprint(presented.leaf.raw);
+  if (!vouched && !lockedKey && text !== id) {
     throw new Error(`The node at ${at} says that it is ${id}, and no CA of yours vouches for it.
 If its console shows that ID, give the whole ID as the node.`);
   }
-  for await (const credentials of identities(context, presented.root.raw)) {
+  for await (const credentials of identities(context, owners, presented.root.raw)) {
     // A node that cannot renew its certificate must still be able to say why.
     const caller = new Channel(endpoint, credentials, id, { undated: true });
     try {
       const status = await caller.unary(NodeServiceRpc.getStatus, {}, { timeoutMs });
       if (!matchNode([status], text)) throw new Error(`The node at ${at} is ${nameOf(status)}, not ${text}.`);
-      return { id, hostname: status.hostname, caller, timeoutMs };
+      return { id, hostname: status.hostname, caller, timeoutMs, owners, lockedKey };
     } catch (error) {
       caller.close();
       if (!failedWith(error, Code.UNAUTHENTICATED)) throw error;
@@ -123,11 +141,18 @@ async function findAmongDialled({ context, timeoutMs }: Session, text: string): 
 
 /** The control plane passes calls on only to members that it can reach; any other node is dialled, if it can be. */
 export async function reachRecorded({ client, context, timeoutMs }: Session, record: Node): Promise<Target> {
-  const forwarded = { id: record.id, hostname: record.hostname, caller: client, timeoutMs, record };
+  const forwarded = {
+    id: record.id,
+    hostname: record.hostname,
+    caller: client,
+    timeoutMs,
+    record,
+    owners: ownerPaths(context),
+  };
   if (record.state === NodeState.NODE_STATE_UP && record.health === Health.HEALTHY) return forwarded;
   const endpoint = await directEndpoint(context, record);
   const direct = endpoint && (await dialNode(endpoint, record.id, context, LOOK_MS).catch(() => undefined));
-  return { ...forwarded, caller: direct?.caller ?? client };
+  return { ...forwarded, caller: direct?.caller ?? client, lockedKey: direct?.lockedKey };
 }
 
 export async function reachNode(session: Session, text: string): Promise<Target> {
@@ -151,12 +176,13 @@ export async function reachNode(session: Session, text: string): Promise<Target>
 /** Makes the action of a command whose first operand is NODE and which takes `directOption`. */
 export function onNode<Args extends unknown[]>(action: (target: Target, ...args: Args) => Promise<void>) {
   return async function (this: Command, text: string, ...args: Args): Promise<void> {
-    const options = this.optsWithGlobals<GlobalOptions & { endpoint?: Endpoint }>();
+    const options = this.optsWithGlobals<GlobalOptions & { endpoint?: Endpoint; owner?: string }>();
     if (!options.endpoint) return withSession(this, async (session) => action(await reachNode(session, text), ...args));
     // A node that is founding its cluster can be asked before there is any context.
     const name = options.context ?? (await selectedContextName());
     const context = name === undefined ? undefined : await loadContext(name);
-    const target = await dialNode(options.endpoint, text, context, options.timeout);
+    const owners = options.owner === undefined ? undefined : [options.owner];
+    const target = await dialNode(options.endpoint, text, context, options.timeout, owners);
     return action(target, ...args).finally(() => target.caller.close());
   };
 }

@@ -3,6 +3,7 @@ import { printable } from "../lib/text.ts";
 import {
   type Hardware,
   Health,
+  KeySlotKind,
   type LogEntry,
   LogLevel,
   MachineState,
@@ -15,6 +16,7 @@ import {
   RunnableState,
   type Slot,
   SlotState,
+  type StorageSecurity,
 } from "../proto/generated/index.ts";
 import { formatDuration } from "./duration.ts";
 import { hardwareFacts, linkLine } from "./hardware-views.ts";
@@ -83,6 +85,15 @@ function describeSlot({ state, version, running, failure }: Slot): string {
   return [version, running && "running", failure ? `${condition}: ${failure}` : condition].filter(Boolean).join(", ");
 }
 
+function storageFacts({ encrypted, sealedInTpm, keySlots }: StorageSecurity, locked: boolean): Record<string, string> {
+  const opensWith = keySlots.map((kind) => shortName(KeySlotKind, kind).toLowerCase()).join(", ");
+  return {
+    Storage: encrypted ? `encrypted (LUKS2)${locked ? ", locked" : ""}` : "not encrypted",
+    TPM: sealedInTpm ? "seals the node's key" : `not used${encrypted ? "; the node's key is on the disk" : ""}`,
+    ...(encrypted && { "Key slots": opensWith || "none" }),
+  };
+}
+
 /** What the cluster has on record and what the node says of itself. Either may be missing. */
 export function describeNode(
   record: Node | undefined,
@@ -103,6 +114,7 @@ export function describeNode(
     Version: status?.version,
     ...Object.fromEntries(status?.slots.map((slot) => [`Slot ${slot.name}`, describeSlot(slot)]) ?? []),
     "Boot ID": status?.bootId,
+    ...(status?.storage && storageFacts(status.storage, machine?.state === MachineState.MACHINE_STATE_LOCKED)),
     Uptime: machine?.uptime ? formatDuration(toMillis(machine.uptime)) : undefined,
     "Init memory": machine && `${Math.round(machine.initMemoryBytes / 2 ** 20)} MiB`,
     Leader: machine?.leaderId,

@@ -7,6 +7,8 @@ type Progress = BootProgress<NodeState>;
 
 const STATES: Record<Progress["phase"], string> = {
   opening: "opening storage",
+  unlocking: "unlocking storage",
+  locked: "locked",
   "waiting-for-parameters": "waiting for parameters",
   "first-boot": "preparing storage",
   damaged: "storage is damaged",
@@ -30,7 +32,8 @@ export function parametersOf(progress: Progress): NodeParameters | undefined {
 }
 
 function idOf(progress: Progress): string | undefined {
-  return progress.phase === "ready" ? nodeIdOf(progress.state) : undefined;
+  if (progress.phase === "ready") return nodeIdOf(progress.state);
+  return ("keyring" in progress && progress.keyring.node.id) || undefined;
 }
 
 export function settingsOf(progress: Progress): NodeSettings {

@@ -80,6 +80,7 @@ async function main(machine: Machine): Promise<void> {
     const { runNode, runDamagedNode } = await import("./node.ts");
     const show = (rows: Partial<Summary>): void => standing.set(rows);
     const booted = { ...boot, machine, supervisor, logs, shutdown, storage, esp: disk.esp, network, reached, show };
+    await (await import("./locked-node.ts")).runWhileLocked(booted);
     const opened = await until(
       root.signal,
       progress,

@@ -6,6 +6,7 @@ import type { ServerIdentity } from "./api/listener.ts";
 import { networkService, settingsIn } from "./api/network-service.ts";
 import { byTarget } from "./api/node-forwarding.ts";
 import { nodeService } from "./api/node-service.ts";
+import { recover } from "./api/recovery.ts";
 import { Routes } from "./api/routes.ts";
 import { serveApi } from "./api/server.ts";
 import { ESP_CA_PATH, enrolledIdentity, provisionalIdentity, recallCa, rememberCa } from "./api/server-identity.ts";
@@ -14,6 +15,7 @@ import type { Summary } from "./console/layout.ts";
 import { takeInventory } from "./insight/inventory.ts";
 import { LogArchive } from "./insight/log-archive.ts";
 import type { Machine } from "./machine/machine.ts";
+import { diskWishes } from "./membership/disk-wishes.ts";
 import { foundingOf } from "./membership/enrolment.ts";
 import { Membership } from "./membership/membership.ts";
 import { type NodeState, NodeStateStore } from "./membership/node-state.ts";
@@ -33,12 +35,14 @@ import { ROLE_SCOPE } from "./registry/report.ts";
 import { Services } from "./registry/services.ts";
 import { settingFault } from "./registry/settings.ts";
 import type { LogTree } from "./runtime/log-tree.ts";
+import type { Child } from "./runtime/scope.ts";
 import type { Supervisor } from "./runtime/supervisor.ts";
 import { changes, derive, until, Value } from "./runtime/value.ts";
 import { SelfReport } from "./self-report.ts";
 import type { Shutdown } from "./shutdown.ts";
 import type { Directories } from "./storage/directories.ts";
 import { keepDiskSpace } from "./storage/disk-space.ts";
+import { keepKeySlots } from "./storage/encryption/slot-keeper.ts";
 import type { Esp } from "./storage/esp.ts";
 import type { Storage } from "./storage/storage.ts";
 import { Timekeeper } from "./time/timekeeper.ts";
@@ -72,16 +76,16 @@ interface Api {
   provisional(): Promise<ServerIdentity>;
 }
 
-function runApi(
+export function runApi(
   booted: Booted,
   { id, routes, self, updater, membership, insight, parameters, provisional }: Api,
-): void {
+): Child {
   const { machine, supervisor, logs, shutdown, storage, esp } = booted;
   const whyUnserved = (): string =>
     membership?.credentials.get() ? "this node does not run the control plane" : "this node is not in a cluster yet";
   const calls = new CallCounts();
   const inventory = { machine, dataDirectory: insight?.dataDirectory, links: () => booted.network.status.get().links };
-  supervisor.root.run("api", async (scope) => {
+  return supervisor.root.run("api", async (scope) => {
     const early = membership?.credentials.get();
     const identity = new Value(early ? enrolledIdentity(early) : await provisional());
     const handlers = nodeService({
@@ -93,6 +97,7 @@ function runApi(
       parameters,
       status: () => self.machineStatus(),
       power: (...request) => shutdown.request(...request),
+      unlock: (key) => recover(scope, storage.keyring, key),
       async wipe(next) {
         await storage.requestWipe(scope, next);
         for (const path of [ESP_CA_PATH, ESP_ROSTER_PATH]) await esp.remove(path);
@@ -154,7 +159,9 @@ export async function runNode(
   const { id, keys, view, facts, credentials, connection } = membership;
   const registry = await assembleRegistry(root, builtIn, OUTSIDE_PLUGINS, [LocalNode, ControlPlaneHost]);
   const services = new Services();
-  const reconciler = new Reconciler(registry, services, await openPluginStorage(directories));
+  const { keyring } = booted.storage;
+  const pluginStorage = await openPluginStorage(directories, keyring);
+  const reconciler = new Reconciler(registry, services, pluginStorage);
   const self = new SelfReport(root.signal, {
     ...booted,
     id,
@@ -194,6 +201,15 @@ export async function runNode(
     founding: () => foundingOf(store),
   });
 
+  if (keyring) {
+    const wishes = derive(root.signal, [store.current, pluginStorage.started, membership.unlockKey], () => {
+      const needsLocal = registry.plugins.some(
+        ({ name, unlocksLocally }) => unlocksLocally && pluginStorage.unretired().has(name),
+      );
+      return diskWishes(id, store.current.get(), needsLocal, membership.unlockKey.get());
+    });
+    root.run("key-slots", (scope) => keepKeySlots(scope, keyring, wishes));
+  }
   root.run(ROLE_SCOPE, (scope) => reconciler.run(scope, facts));
   shutdown.stopPluginsWith(() => reconciler.shutDown(root.signal));
   const { status, report } = self;

@@ -55,7 +55,7 @@ export async function startTestNode(
   const { signal } = supervisor.root;
   const services = new Services();
   for (const [service, value] of provided) services.provide(signal, service, value);
-  const reconciler = new Reconciler(registry, services, await openPluginStorage(directories));
+  const reconciler = new Reconciler(registry, services, await openPluginStorage(directories, undefined));
   const facts = new Value<Facts | undefined>(undefined);
   supervisor.root.run(ROLE_SCOPE, (scope) => reconciler.run(scope, facts));
   let standing: Required<Orders> = { roles: [], labels: {}, settings: {} };

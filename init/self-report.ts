@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { fingerprint } from "../lib/certificates.ts";
 import { fromMillis, type Init } from "../lib/protobuf.ts";
+import { UNPROTECTED } from "../lib/storage-policy.ts";
 import { excerpt } from "../lib/text.ts";
 import { MachineState, type MachineStatus, type NodeReport, type NodeStatus } from "../proto/generated/index.ts";
 import type { Summary } from "./console/layout.ts";
@@ -13,6 +14,8 @@ import { pluginStatuses, reportOf } from "./registry/report.ts";
 import type { Supervisor } from "./runtime/supervisor.ts";
 import { derive, Value, type Watchable } from "./runtime/value.ts";
 import type { Shutdown } from "./shutdown.ts";
+import { RECOVERY } from "./storage/encryption/key-slots.ts";
+import type { Keyring } from "./storage/encryption/keyring.ts";
 import type { BootSlots } from "./update/boot-slots.ts";
 
 const MAX_PROBLEMS = 16;
@@ -30,6 +33,7 @@ export interface Sources {
   readonly supervisor: Supervisor;
   readonly shutdown: Shutdown;
   readonly slots: BootSlots | undefined;
+  readonly storage: { readonly keyring: Keyring | undefined };
   readonly network: Watchable<NetworkStatus>;
   /** Undefined on a node that cannot read its state. */
   readonly membership: Membership | undefined;
@@ -48,14 +52,16 @@ export class SelfReport {
     this.#sources = sources;
     const { version, bootId } = machine;
     const slots = sources.slots?.status ?? new Value([]);
+    const { keyring } = sources.storage;
     const status = (): NodeStatus => ({
       externalAddress: network.get().externalAddress,
       availableRoles: [...sources.availableRoles],
       version,
       bootId,
       slots: slots.get(),
+      storage: keyring?.security() ?? { ...UNPROTECTED, keySlots: [] },
     });
-    this.status = derive(signal, [network, slots], status, isDeepStrictEqual);
+    this.status = derive(signal, [network, slots, ...(keyring ? [keyring.header] : [])], status, isDeepStrictEqual);
     const report = (): NodeReport => {
       const faults = [...(shutdown.requested.get() ? ["shutting down"] : []), ...supervisor.problems()];
       const { healthyRoles, problems } = reportOf(pluginStatuses(plugins.get(), supervisor.tree()), faults);
@@ -72,10 +78,14 @@ export class SelfReport {
   machineStatus(): Init<MachineStatus> & Pick<MachineStatus, "roles" | "state"> {
     const { id, machine, supervisor, network, membership, plugins } = this.#sources;
     const state = membership?.store.current.get();
+    const { keyring } = this.#sources.storage;
+    const locked = keyring?.opened.get() === false ? keyring.node : undefined;
+    const stateless = locked ? MachineState.MACHINE_STATE_LOCKED : MachineState.MACHINE_STATE_DAMAGED;
     return {
       id,
-      hostname: state?.parameters?.hostname || id,
-      state: state ? machineStateOf(state) : MachineState.MACHINE_STATE_DAMAGED,
+      hostname: (state ?? locked)?.parameters?.hostname || id,
+      state: state ? machineStateOf(state) : stateless,
+      recovery: keyring?.slot(RECOVERY)?.recovery,
       status: this.status.get(),
       uptime: fromMillis(machine.uptime() * 1000),
       roles: this.#roles(),

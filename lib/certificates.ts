@@ -1,11 +1,12 @@
 // Reading certificates, through OpenSSL. Making them is in authority.ts, which loads a far larger library.
 import { createHash, createHmac, X509Certificate } from "node:crypto";
-import { type KeyPair, nodeIdFor, rawPublicKey } from "./identity.ts";
+import { isNodeId, type KeyPair, nodeIdFor, rawPublicKey } from "./identity.ts";
 
 /** A name that every node's certificate has, for clients that do not know which node they are dialling. */
 export const ANY_NODE_NAME = "cairn";
 export const USER_UNIT = "cairn:user";
 export const NODE_UNIT = "cairn:node";
+export const LOCKED_UNIT = "cairn:locked";
 
 /** What one side of a TLS connection presents and trusts. Certificates are in DER. */
 export interface Credentials {
@@ -51,6 +52,12 @@ export function principalOf(certificate: X509Certificate, ca: X509Certificate | 
     return { kind: "user", name, role, publicKey };
   }
   return { kind: "stranger", publicKey };
+}
+
+/** The ID that a locked node's certificate claims. Nothing vouches for it. */
+export function lockedNodeId(certificate: X509Certificate): string | undefined {
+  const { O: unit, CN: name } = certificate.toLegacyObject().subject;
+  return unit === LOCKED_UNIT && typeof name === "string" && isNodeId(name) ? name : undefined;
 }
 
 /** Shows that the holder of the claim secret vouches for this CA, in answer to this nonce. */

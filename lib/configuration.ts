@@ -102,6 +102,10 @@ export function configurationFaults(configuration: ClusterConfiguration): string
     ...pluginSettingFaults(configuration.pluginSettings),
     ...enumFaults("tpm_mode", configuration.tpmMode, TpmMode),
     ...enumFaults("storage_security_policy", configuration.storageSecurityPolicy, StorageSecurityPolicy),
+    ...(configuration.tpmMode === TpmMode.TPM_MODE_REQUIRED &&
+    configuration.storageSecurityPolicy === StorageSecurityPolicy.STORAGE_SECURITY_POLICY_NEEDS_INSECURE
+      ? ["tpm_mode: a TPM cannot be required where storage_security_policy leaves no key to seal in it"]
+      : []),
     ...(configuration.updateConfig ? updateFaults(configuration.updateConfig) : []),
     ...kubernetesFaults(kubernetesConfigOf(configuration)).map((fault) => `kubernetes_config.${fault}`),
     ...safekeepingFaults(configuration),

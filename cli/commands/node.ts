@@ -6,6 +6,7 @@ import { addNodeListCommand } from "./node-list.ts";
 import { addNodeMendingCommands } from "./node-mending.ts";
 import { addNodeNetworkCommands } from "./node-network.ts";
 import { addNodeStatusCommands } from "./node-status.ts";
+import { addNodeUnlockCommand } from "./node-unlock.ts";
 import { addNodeUpdateCommands } from "./node-update.ts";
 
 export function addNodeCommands(program: Command): void {
@@ -17,4 +18,5 @@ export function addNodeCommands(program: Command): void {
   addNodeLifecycleCommands(node);
   addNodeUpdateCommands(node);
   addNodeMendingCommands(node);
+  addNodeUnlockCommand(node);
 }

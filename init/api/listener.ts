@@ -18,7 +18,7 @@ export interface ServerIdentity {
   /** The node's certificate, then its CA's if it has one. */
   readonly chain: readonly Uint8Array[];
   readonly trustedCa: Uint8Array | undefined;
-  /** Set only while there is no CA yet: whoever proves this key is an admin. */
+  /** Set only while there is no CA yet, or the disk is locked: whoever proves this key is an admin. */
   readonly trustedOwnerKey: Uint8Array | undefined;
 }
 

@@ -1,13 +1,21 @@
-import { API_PORT } from "../../lib/endpoint.ts";
+import { type Credentials, lockedNodeId } from "../../lib/certificates.ts";
+import { API_PORT, type Endpoint } from "../../lib/endpoint.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { Channel } from "../../lib/rpc/channel.ts";
+import { peekCertificates } from "../../lib/rpc/first-contact.ts";
 import type { Method } from "../../lib/rpc/method.ts";
-import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
+import { Code, ConnectionError, failedWith, RpcError } from "../../lib/rpc/status.ts";
 import { excerpt } from "../../lib/text.ts";
+import { NodeServiceRpc } from "../../proto/generated/index.ts";
 import type { Membership } from "../membership/membership.ts";
 import { mayForward } from "./admission.ts";
 import { type AnyHandler, type Call, forwarding, type Handlers, handlerOf, responsesOf } from "./call.ts";
 import type { Rpc } from "./routes.ts";
+
+const PEEK_DEADLINE_MS = 10_000;
+const { getStatus, getRunnables, getLogs, reboot, powerOff, reset, unlock } = NodeServiceRpc;
+/** A locked node cannot prove who it is, so it is sent only what serves to diagnose and recover it. */
+const FOR_LOCKED_NODES = [getStatus, getRunnables, getLogs, reboot, powerOff, reset, unlock];
 
 type Standing = Pick<Membership, "id" | "roster" | "credentials" | "controlPlane">;
 interface Targeted {
@@ -25,6 +33,19 @@ async function withTarget(method: Method, request: unknown): Promise<{ target: s
     yield* rest;
   }
   return { target: first.value.nodeId, request: whole() };
+}
+
+/** If the call failed because its target is locked, and may go to it all the same: the certificate that it presents. */
+async function lockedCertificate(
+  error: unknown,
+  { path }: Method,
+  endpoint: Endpoint,
+  target: string,
+): Promise<Uint8Array | undefined> {
+  const unproven = error instanceof ConnectionError && /certificate/i.test(error.message);
+  if (!unproven || !FOR_LOCKED_NODES.some((method) => method.path === path)) return undefined;
+  const { leaf } = await peekCertificates(endpoint, PEEK_DEADLINE_MS);
+  return lockedNodeId(leaf) === target ? leaf.raw : undefined;
 }
 
 async function* passOn(
@@ -45,15 +66,26 @@ async function* passOn(
   ) {
     throw new RpcError(Code.UNAVAILABLE, `this is not ${excerpt(target)}, nor a control-plane node that can reach it`);
   }
-  const host = await controlPlane.addressOf(target, call.signal);
-  const channel = new Channel({ host, port: API_PORT }, credentials, target);
+  const endpoint = { host: await controlPlane.addressOf(target, call.signal), port: API_PORT };
+  async function* relay(trusting: Credentials): AsyncGenerator<unknown> {
+    const channel = new Channel(endpoint, trusting, target);
+    try {
+      yield* channel.stream(method, request as never, forwarding(call));
+    } finally {
+      channel.close();
+    }
+  }
   try {
-    yield* channel.stream(method, request as never, forwarding(call));
+    try {
+      yield* relay(credentials);
+    } catch (error) {
+      const caCertificate = await lockedCertificate(error, method, endpoint, target);
+      if (!caCertificate) throw error;
+      yield* relay({ ...credentials, caCertificate });
+    }
   } catch (error) {
     if (!failedWith(error, Code.UNAVAILABLE)) throw error;
     throw new RpcError(Code.UNAVAILABLE, `cannot reach ${target}: ${messageOf(error)}`);
-  } finally {
-    channel.close();
   }
 }
 

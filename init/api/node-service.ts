@@ -30,6 +30,7 @@ export interface NodeServiceParts {
   power(action: PowerAction, reason: string, skipDrain: boolean): void;
   /** Has the next boot blank the node and start from these parameters. */
   wipe(parameters: Uint8Array): Promise<void>;
+  unlock(recoveryKey: Uint8Array): Promise<void>;
 }
 
 /** What a node is to start from after a reset: the given parameters, with its present settings where they have none. */
@@ -60,6 +61,7 @@ export function nodeService(parts: NodeServiceParts): Handlers<typeof NodeServic
     },
     reboot: ({ skipDrain }, call) => goDown("reboot", "asked", call, skipDrain),
     powerOff: ({ skipDrain }, call) => goDown("poweroff", "asked", call, skipDrain),
+    unlock: ({ recoveryKey }) => parts.unlock(recoveryKey).then(() => ({})),
     async reset({ parameters: given, force }, call) {
       if (!given)
         throw new RpcError(Code.INVALID_ARGUMENT, "parameters: missing; a blank node needs some to start from");

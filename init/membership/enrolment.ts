@@ -24,12 +24,13 @@ const LONGEST_PAUSE_MS = 5000;
 
 type Enrolment = Parameters<Founding["complete"]>[0];
 
-/** One write makes the node a member, and forgets the ticket or the claim secret. */
+/** One write makes the node a member, and forgets the ticket or the claim secret, and the key that it deposited. */
 async function enrol(store: NodeStateStore, { caCertificate, certificate, view }: Enrolment): Promise<void> {
   const joinKeys = keyPairFromSeed(store.current.get().joinKey);
   const joinCertificate = await selfSign(joinKeys, { commonName: "join" });
   await store.update((state) => {
     Object.assign(state, { caCertificate, certificate, joinCertificate, view: ClusterView.create(view) });
+    state.clusterUnlockKey = new Uint8Array();
     if (state.parameters) Object.assign(state.parameters, { bootstrap: null, register: null });
   });
 }
@@ -71,13 +72,14 @@ export async function register(
     );
 
   const attempt = async (): Promise<string | undefined> => {
-    const { state: standing } = await ask(CuratorRpc.registerNode, {
+    const { state: standing, ownerPublicKey } = await ask(CuratorRpc.registerNode, {
       ticket,
       joinPublicKey: keyPairFromSeed(state.joinKey).publicKey,
       hostname: state.parameters?.hostname,
       labels: state.parameters?.labels,
       status: status.get(),
     });
+    await store.update((stored) => Object.assign(stored, { ownerPublicKey }));
     if (standing === Standing.NODE_STATE_NEW) return `waiting for approval: cairnctl node approve ${nodeIdOf(state)}`;
     const { certificate, directory } = await ask(CuratorRpc.commitNode, { clusterUnlockKey: state.clusterUnlockKey });
     await enrol(store, { caCertificate, certificate, view: { directory, seeds: endpoints } });

@@ -1,15 +1,28 @@
+import type { Credentials } from "../../lib/certificates.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { keyPairFromSeed } from "../../lib/identity.ts";
-import { sameBytes } from "../../lib/protobuf.ts";
 import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
 import { ClusterView, CuratorRpc, Node, NodeState as Standing } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
-import { nextChange, type Watchable } from "../runtime/value.ts";
+import { nextChange, type Value, type Watchable } from "../runtime/value.ts";
 import { askAny, type Contact } from "./contacts.ts";
 import type { NodeStateStore } from "./node-state.ts";
 
 const CALL_DEADLINE_MS = 20_000;
-const ASK_AGAIN_MS = 2000;
+export const ASK_AGAIN_MS = 2000;
+
+/** The cluster's part of the disk's key. The credentials are the join key's. */
+export async function fetchUnlockKey(
+  signal: AbortSignal,
+  nodeId: string,
+  contacts: readonly Contact[],
+  credentials: Credentials,
+): Promise<Uint8Array> {
+  const answer = await askAny(signal, contacts, credentials, (channel, asking) =>
+    channel.unary(CuratorRpc.joinNode, { nodeId }, { signal: asking, timeoutMs: CALL_DEADLINE_MS }),
+  );
+  return answer.clusterUnlockKey;
+}
 
 /**
  * Proves the join key to the cluster, at boot and whenever `doubts` changes. The answer does not rest on the node's
@@ -21,19 +34,15 @@ export async function join(
   store: NodeStateStore,
   contacts: Watchable<readonly Contact[]>,
   doubts: Watchable<unknown>,
+  unlockKey: Value<Uint8Array | undefined>,
 ): Promise<void> {
-  const { joinKey, joinCertificate, caCertificate, clusterUnlockKey } = store.current.get();
+  const { joinKey, joinCertificate, caCertificate } = store.current.get();
   const credentials = { keys: keyPairFromSeed(joinKey), certificate: joinCertificate, caCertificate };
   // Roles start from the cache meanwhile, and an unreachable cluster is for the role watch to report.
   scope.healthy();
   for (;;) {
     try {
-      const answer = await askAny(scope.signal, contacts.get(), credentials, (channel, signal) =>
-        channel.unary(CuratorRpc.joinNode, { nodeId: id }, { signal, timeoutMs: CALL_DEADLINE_MS }),
-      );
-      if (!sameBytes(answer.clusterUnlockKey, clusterUnlockKey)) {
-        throw new Error("the cluster holds another unlock key than this node deposited");
-      }
+      unlockKey.set(await fetchUnlockKey(scope.signal, id, contacts.get(), credentials));
       scope.log.info("joined");
       await nextChange(scope.signal, [doubts]);
     } catch (error) {

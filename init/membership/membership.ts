@@ -37,6 +37,7 @@ export class Membership {
   readonly roster: Watchable<Roster>;
   readonly #ledRoster = new Value<Roster | undefined>(undefined);
   readonly #controlPlane = new Value<ControlPlane | undefined>(undefined);
+  readonly #unlockKey = new Value<Uint8Array | undefined>(undefined);
   readonly #localLeader = new Value<Leader | undefined>(undefined);
 
   constructor(signal: AbortSignal, store: NodeStateStore) {
@@ -58,6 +59,11 @@ export class Membership {
   /** Whether this node runs a control plane. That is a separate fact from whether it has a curator to talk to. */
   get controlPlane(): Watchable<ControlPlane | undefined> {
     return this.#controlPlane;
+  }
+
+  /** The cluster's part of the disk's key, once the cluster has released it in this boot. It is never stored. */
+  get unlockKey(): Watchable<Uint8Array | undefined> {
+    return this.#unlockKey;
   }
 
   announce({ signal }: Scope, controlPlane: ControlPlane): void {
@@ -103,7 +109,7 @@ export class Membership {
     scope.run("resolver", (own) =>
       resolveLeader(own, connection, { credentials, localLeader, contacts, epoch, onRefusal }),
     );
-    scope.run("join", (own) => join(own, id, store, contacts, refusals));
+    scope.run("join", (own) => join(own, id, store, contacts, refusals, this.#unlockKey));
     scope.run("certificate", (own) => keepCertified(own, id, store, contacts, refusals));
     scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));
     scope.run("status", (own) => reportStatus(own, id, connection, status, view));

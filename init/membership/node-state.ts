@@ -23,7 +23,8 @@ export function loadNodeState(directory: string): Promise<NodeState | undefined>
 /** Gives a blank node its keys, and stores them with its parameters. */
 export async function createNodeState(directory: string, parameters: NodeParameters): Promise<NodeState> {
   const [nodeKey, joinKey, clusterUnlockKey] = [1, 2, 3].map(() => randomBytes(KEY_BYTES));
-  const state = StoredNode.create({ nodeKey, joinKey, clusterUnlockKey, parameters });
+  const ownerPublicKey = parameters.bootstrap?.ownerPublicKey;
+  const state = StoredNode.create({ nodeKey, joinKey, clusterUnlockKey, ownerPublicKey, parameters });
   await fileIn(directory).write(state);
   return state;
 }

@@ -53,6 +53,11 @@ export interface Plugin<N extends Needs = Needs, Config = unknown> {
   readonly provides?: readonly ServiceRef<unknown>[];
   /** What operators may set, as `plugin_settings.NAME.SETTING`. Each function says what is wrong with a value, if anything. */
   readonly settings?: Readonly<Record<string, (value: string) => string | undefined>>;
+  /**
+   * For work that the cluster needs in order to start. The node's disk then opens without the cluster, from before the
+   * plugin starts until it has been retired.
+   */
+  readonly unlocksLocally?: boolean;
   /** Pure. Undefined means off. A value that is not deeply equal to the last one restarts the plugin. */
   select(node: NodeFacts, cluster: ClusterConfiguration, settings: Settings): Config | undefined;
   /** Starts the plugin's work in `scope`. It may return: its children live on. If it throws it is started again. */

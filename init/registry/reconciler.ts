@@ -25,6 +25,8 @@ export interface PluginStorage {
   unretired(): ReadonlySet<string>;
   /** Durable when it resolves. */
   setUnretired(plugin: string, unretired: boolean): Promise<void>;
+  /** Resolves once the disk opens without the cluster, as it must while a plugin that asks for that is unretired. */
+  opensLocally(signal: AbortSignal): Promise<void>;
 }
 
 export interface PluginState {
@@ -135,7 +137,8 @@ export class Reconciler {
     };
     let current: Scope | undefined;
     const run: Runnable = async (scope) => {
-      if (plugin.retire) await this.#storage.setUnretired(plugin.name, true);
+      if (plugin.retire || plugin.unlocksLocally) await this.#storage.setUnretired(plugin.name, true);
+      if (plugin.unlocksLocally) await this.#storage.opensLocally(scope.signal);
       const directories = await this.#storage.directories(plugin.name);
       scope.signal.throwIfAborted();
       current = scope;

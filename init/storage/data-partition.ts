@@ -1,18 +1,23 @@
-import { open, readFile } from "node:fs/promises";
+import { readFile } from "node:fs/promises";
 import { DATA, NEVER_FORMATTED_BIT } from "../../lib/disk-layout.ts";
+import { messageOf } from "../../lib/errors.ts";
 import type { Machine } from "../machine/machine.ts";
 import { execute } from "../runtime/processes.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { DataVolume } from "./data-volume.ts";
+import { Encryption } from "./encryption/encryption.ts";
 import { readAt } from "./limited-read.ts";
 import { hasAttribute, partitionDevice, readPartitionTable } from "./partition-table.ts";
 
 /** The GPT attribute that asks the next boot to wipe the partition. It can be set however damaged the content is. */
 export const WIPE_REQUESTED_BIT = 49;
 
+/** The most that the copy of the partition table takes at the end of a disk. */
+const BACKUP_TABLE_BYTES = 20 * 1024;
 const SUPERBLOCK = { at: 1024, bytes: 1024, magic: 56, state: 58, incompatible: 96 };
 const [EXT4_MAGIC, STATE_CLEAN, NEEDS_RECOVERY] = [0xef53, 1, 4];
-const WIPED_BYTES = 4 * 1024 * 1024;
+/** Zeroing the journal and the inode tables is slow through the cipher, and needless: under a new key they hold noise. */
+const UNZEROED = { mkfs: ["-E", "lazy_journal_init=1,nodiscard"], mount: ",noinit_itable" };
 /** The disk is in use, so the kernel cannot reread the whole table; and nothing inside a partition may be touched. */
 const SFDISK = ["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"];
 
@@ -20,16 +25,6 @@ export function judgeSuperblock(superblock: Buffer): "clean" | "needs-check" | "
   if (superblock.readUInt16LE(SUPERBLOCK.magic) !== EXT4_MAGIC) return "not-ext4";
   const wasCutOff = (superblock.readUInt32LE(SUPERBLOCK.incompatible) & NEEDS_RECOVERY) !== 0;
   return wasCutOff || superblock.readUInt16LE(SUPERBLOCK.state) !== STATE_CLEAN ? "needs-check" : "clean";
-}
-
-async function zeroStart(device: string): Promise<void> {
-  const file = await open(device, "r+");
-  try {
-    await file.writeFile(Buffer.alloc(WIPED_BYTES));
-    await file.sync();
-  } finally {
-    await file.close();
-  }
 }
 
 /** The data partition of the boot disk. No other disk is ever looked at, whatever its labels say. */
@@ -41,6 +36,7 @@ export function dataPartition(machine: Machine, bootDisk: string, mountPoint: st
     Number(await readFile(`/sys/block/${bootDisk}/${name}`, "utf8"));
   const setAttribute = (scope: Scope, bit: number | undefined): Promise<unknown> =>
     execute(scope, "sfdisk", [...SFDISK, "--part-attrs", disk, number, bit === undefined ? "" : `GUID:${bit}`]);
+  const encryption = new Encryption(machine, device);
   let mounted = false;
 
   return {
@@ -54,39 +50,54 @@ export function dataPartition(machine: Machine, bootDisk: string, mountPoint: st
       return hasAttribute(entry, NEVER_FORMATTED_BIT) ? "blank" : "in-use";
     },
 
+    protectionFor: (parameters) => encryption.protectionFor(parameters),
+    unlock: (scope, report) => encryption.open(scope, report),
+    keyring: () => encryption.keyring,
+
     // The bit is cleared last, and nothing is stored before that: a cut at any step leaves a blank partition.
-    async format(scope) {
-      await execute(scope, "sfdisk", [...SFDISK, "-N", number, disk], { input: ", +\n" });
+    async format(scope, parameters) {
+      const [start, end] = await Promise.all([
+        sysfsNumber(`${partitionDevice(bootDisk, DATA.number)}/start`),
+        sysfsNumber("size"),
+      ]);
+      // Whole mebibytes, because the cipher's sectors must fill the partition.
+      const mebibytes = Math.floor((512 * (end - start) - BACKUP_TABLE_BYTES) / 2 ** 20);
+      await execute(scope, "sfdisk", [...SFDISK, "-N", number, disk], { input: `, ${mebibytes}MiB\n` });
       await execute(scope, "partx", ["--update", "--nr", number, disk]);
-      await execute(scope, "mkfs.ext4", ["-q", "-F", "-T", "default", "-m", "1", "-L", DATA.name, device]);
+      await encryption.prepare(scope, parameters);
+      const flags = ["-q", "-F", "-T", "default", "-m", "1", ...(encryption.keyring ? UNZEROED.mkfs : [])];
+      await execute(scope, "mkfs.ext4", [...flags, "-L", DATA.name, encryption.content]);
       await setAttribute(scope, undefined);
-      const bytes = 512 * (await sysfsNumber(`${partitionDevice(bootDisk, DATA.number)}/size`));
-      scope.log.info(`formatted ${device}, of ${(bytes / 2 ** 30).toFixed(1)} GiB`);
+      scope.log.info(`formatted ${device}, of ${(mebibytes / 1024).toFixed(1)} GiB`);
     },
 
     async mount(scope) {
       if (mounted) return;
-      const verdict = judgeSuperblock(await readAt(device, SUPERBLOCK.at, SUPERBLOCK.bytes));
+      const { content: source, keyring } = encryption;
+      const verdict = judgeSuperblock(await readAt(source, SUPERBLOCK.at, SUPERBLOCK.bytes));
       if (verdict === "not-ext4") throw new Error(`${device} has been in use but has no ext4 superblock`);
       if (verdict === "needs-check") {
         scope.log.warn(`${device} was not unmounted cleanly; checking it`);
         // With -p it makes only the repairs that lose nothing; statuses 1 and 2 say that it made some.
-        const { stdout } = await execute(scope, "e2fsck", ["-p", device], { accept: [0, 1, 2] });
+        const { stdout } = await execute(scope, "e2fsck", ["-p", source], { accept: [0, 1, 2] });
         for (const line of stdout.trim().split("\n")) scope.log.info("%s", line);
       }
-      const flags = ["noatime"] as const;
-      await machine.mount({ source: device, target: mountPoint, type: "ext4", flags, options: "errors=remount-ro" });
+      const options = `errors=remount-ro${keyring ? UNZEROED.mount : ""}`;
+      await machine.mount({ source, target: mountPoint, type: "ext4", flags: ["noatime"], options });
       mounted = true;
     },
 
     async requestWipe(scope) {
       await setAttribute(scope, WIPE_REQUESTED_BIT);
+      // The machine may never boot again. If it does, the wipe makes up for a failure here.
+      await encryption.keyring?.destroy(scope).catch((error: unknown) => scope.log.warn(messageOf(error)));
     },
 
     async wipe(scope) {
+      // Before the discard, after which the keys would be beyond the reach of a write.
+      await encryption.wipe();
       // Not every disk can discard, which statuses 1 and 2 say.
       await execute(scope, "blkdiscard", ["--force", device], { accept: [0, 1, 2] });
-      await zeroStart(device);
       await setAttribute(scope, NEVER_FORMATTED_BIT);
     },
   };

@@ -1,7 +1,11 @@
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { syncDirectory } from "../../lib/files.ts";
+import { type Protection, UNPROTECTED } from "../../lib/storage-policy.ts";
+import type { NodeParameters } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
+import type { Unlocking } from "./encryption/encryption.ts";
+import type { Keyring } from "./encryption/keyring.ts";
 import type { Esp } from "./esp.ts";
 
 /** "blank" is claimed only on proof. A volume that cannot be read is an error, never blank. */
@@ -11,8 +15,14 @@ export type VolumeCondition = "blank" | "in-use" | "wipe-requested";
 export interface DataVolume {
   /** Writes nothing. */
   inspect(): Promise<VolumeCondition>;
+  /** What `format` would give. */
+  protectionFor(parameters: NodeParameters): Protection;
   /** Takes a blank volume into use. */
-  format(scope: Scope): Promise<void>;
+  format(scope: Scope, parameters: NodeParameters): Promise<void>;
+  /** Resolves once the volume can be mounted, which for an encrypted one may be never. */
+  unlock(scope: Scope, report: (progress: Unlocking) => void): Promise<void>;
+  /** Undefined unless the volume has been found, or made, encrypted. */
+  keyring(): Keyring | undefined;
   /** Checks the file system if it was not unmounted cleanly, and mounts it. */
   mount(scope: Scope): Promise<void>;
   /** Makes `inspect` answer "wipe-requested" until `wipe` has finished. */
@@ -29,7 +39,10 @@ export function dataDirectory(path: string, esp: Esp): DataVolume {
       if (await esp.read(WIPE_REQUEST, 0)) return "wipe-requested";
       return (await readdir(path)).length === 0 ? "blank" : "in-use";
     },
+    protectionFor: () => UNPROTECTED,
     format: async () => {},
+    unlock: async () => {},
+    keyring: () => undefined,
     mount: async () => {},
     requestWipe: () => esp.write(WIPE_REQUEST, ""),
     async wipe() {

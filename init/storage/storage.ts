@@ -1,5 +1,6 @@
 import { messageOf } from "../../lib/errors.ts";
 import { parseParameters } from "../../lib/parameters/parse.ts";
+import { policyIn, protectionFault } from "../../lib/storage-policy.ts";
 import type { NodeParameters } from "../../proto/generated/index.ts";
 import { sleep, untilAborted, withDeadline } from "../runtime/clock.ts";
 import { Mutex } from "../runtime/mutex.ts";
@@ -7,6 +8,9 @@ import type { Scope } from "../runtime/scope.ts";
 import { until, Value, type Watchable } from "../runtime/value.ts";
 import type { Directories } from "./directories.ts";
 import type { Disk } from "./disk.ts";
+import { recordFault } from "./encryption/disk-record.ts";
+import type { Unlocking } from "./encryption/encryption.ts";
+import type { Keyring } from "./encryption/keyring.ts";
 import { espSource, findParameters, type ParameterSource, RESET_PARAMETERS_PATH } from "./parameter-sources.ts";
 
 /** A medium put into a drive, or a file put into a sandbox's ESP, raises no event. */
@@ -22,6 +26,7 @@ export interface StateStore<State> {
 /** "ready" and "damaged" are final for this boot. */
 export type BootProgress<State> =
   | { readonly phase: "opening" }
+  | Unlocking
   | { readonly phase: "waiting-for-parameters"; readonly problem: string }
   | { readonly phase: "first-boot"; readonly parameters: NodeParameters }
   /** The parameters, if valid ones can be found, serve only to make the node reachable. */
@@ -46,6 +51,11 @@ export class Storage<State> {
 
   get progress(): Watchable<BootProgress<State>> {
     return this.#progress;
+  }
+
+  /** Undefined unless the data partition is known to be encrypted. */
+  get keyring(): Keyring | undefined {
+    return this.#disk.data.keyring();
   }
 
   /** The runnable. A failed write is thrown, and so tried again; a failed read is damage, and ends in no write. */
@@ -89,6 +99,11 @@ export class Storage<State> {
       await this.#mutex.run(() => data.wipe(scope));
     }
     if (condition !== "in-use") return "blank";
+    await data.unlock(scope, (progress) => {
+      this.#progress.set(progress);
+      if (progress.phase === "locked" && progress.obstacle) scope.problem(progress.obstacle);
+      else scope.healthy();
+    });
     await data.mount(scope);
     const state = await this.#store.load(directories.node);
     if (state !== undefined) return state;
@@ -104,7 +119,7 @@ export class Storage<State> {
     scope.healthy();
     return this.#mutex.run(async () => {
       if (blank) {
-        await data.format(scope);
+        await data.format(scope, parameters);
         await data.mount(scope);
       }
       await directories.makeNodeDirectory();
@@ -120,6 +135,7 @@ export class Storage<State> {
       try {
         const found = await findParameters(scope, this.#sources);
         if (found) {
+          this.#checkFitness(found.parameters);
           scope.log.info("using the parameters from %s", found.source);
           return found.parameters;
         }
@@ -135,6 +151,15 @@ export class Storage<State> {
       // Devices arrive in bursts.
       await sleep(scope.signal, 100);
     }
+  }
+
+  /** A node that registers is judged by its cluster. A founder has none yet, so it judges itself, before it writes. */
+  #checkFitness(parameters: NodeParameters): void {
+    const protection = this.#disk.data.protectionFor(parameters);
+    const unfit = parameters.bootstrap && protectionFault(policyIn(parameters), protection);
+    if (unfit) throw new Error(`cannot found the cluster: ${unfit}. Nothing was written; change the parameters`);
+    const tooLarge = protection.encrypted && recordFault(parameters);
+    if (tooLarge) throw new Error(tooLarge);
   }
 
   async #reportDamage(scope: Scope, error: unknown): Promise<void> {

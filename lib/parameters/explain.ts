@@ -33,12 +33,14 @@ function bootstrapRows({ ownerPublicKey, claimSecret, configuration, restore }: 
   ];
 }
 
-function registerRows({ endpoints, caCertificate }: RegisterParameters): Row[] {
+function registerRows({ endpoints, caCertificate, tpmMode, storageSecurityPolicy }: RegisterParameters): Row[] {
+  const policy = renderDocument(ClusterConfiguration, ClusterConfiguration.create({ tpmMode, storageSecurityPolicy }));
   return [
     ["Mode", "register: ask to be let into a cluster"],
     ["Endpoints", endpoints.map((text) => formatEndpoint(parseEndpoint(text))).join(", ")],
     ["Ticket", "given (hidden)"],
     ["CA fingerprint", fingerprint(new X509Certificate(caCertificate).raw)],
+    ...(tpmMode || storageSecurityPolicy ? rows("Storage", policy.trimEnd().split("\n")) : []),
   ];
 }
 

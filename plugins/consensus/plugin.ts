@@ -12,6 +12,7 @@ export default definePlugin({
   role: consensusRole,
   needs: { node: LocalNode, host: ControlPlaneHost },
   provides: [Consensus, OwnMember],
+  unlocksLocally: true,
   /** The rest of the role's data matters only until the member has joined, so a change of it restarts nothing. */
   select({ roles, founding }) {
     const data = roles.get(CONSENSUS_ROLE);

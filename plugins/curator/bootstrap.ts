@@ -3,6 +3,7 @@ import type { ControlPlaneHost, Founding, LocalNode } from "../../init/plugin.ts
 import { createAuthority } from "../../lib/authority.ts";
 import { withDefaults } from "../../lib/configuration.ts";
 import { generateKeyPair, KEY_BYTES } from "../../lib/identity.ts";
+import { protectionFault } from "../../lib/storage-policy.ts";
 import { ClusterRecord, NodeRecord, NodeState, RolePhase } from "../../proto/generated/index.ts";
 import { CONSENSUS_ROLE, type Consensus } from "../consensus/api.ts";
 import { CURATOR, type StoredNodeRecord } from "./api.ts";
@@ -31,6 +32,8 @@ function founderRecord(node: LocalNode, founding: Founding, roleData: Uint8Array
 /** One transaction makes the cluster, so there is never half of one. */
 async function createCluster(fence: Fence, node: LocalNode, founding: Founding, roleData: Uint8Array): Promise<void> {
   const { ownerPublicKey, claimSecret, configuration } = founding.parameters;
+  const unfit = protectionFault(withDefaults(configuration), node.status.get().storage);
+  if (unfit) throw new Error(`cannot found the cluster: ${unfit}`);
   const authority = await createAuthority("Cairn cluster", generateKeyPair());
   const cluster = ClusterRecord.encode({
     formatVersion: FORMAT_VERSION,

@@ -3,6 +3,7 @@ import { isSoundPublicKey, KEY_BYTES, nodeIdFor } from "../../lib/identity.ts";
 import { labelFaults } from "../../lib/labels.ts";
 import { sameBytes, sameMessage } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { protectionFault } from "../../lib/storage-policy.ts";
 import { excerpt } from "../../lib/text.ts";
 import {
   CuratorRpc,
@@ -45,6 +46,8 @@ async function admit(state: ClusterState, publicKey: Uint8Array, request: Regist
   const { ticket, joinPublicKey, labels, status } = request;
   const fault = ticketFault(state.cluster.ticketKey, ticket, Date.now());
   if (fault) throw denied(fault);
+  const unfit = protectionFault(state.configuration.get(), status?.storage);
+  if (unfit) throw new RpcError(Code.FAILED_PRECONDITION, unfit);
   const id = nodeIdFor(publicKey);
   const hostname = request.hostname || id;
   refuseFaults([
@@ -87,7 +90,7 @@ export function enrolmentHandlers({ state }: Term): Handlers<typeof EnrolmentRpc
         record.node.status = status;
         return { node: record };
       });
-      return { state: state.node(id)?.state ?? NodeState.NODE_STATE_NEW };
+      return { state: state.node(id)?.state ?? NodeState.NODE_STATE_NEW, ownerPublicKey: state.cluster.ownerPublicKey };
     },
 
     async commitNode({ clusterUnlockKey }, call) {

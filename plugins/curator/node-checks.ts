@@ -8,6 +8,7 @@ import type { NodeReport, NodeStatus, Slot } from "../../proto/generated/index.t
 import type { ClusterState, StoredNodeRecord } from "./api.ts";
 
 const MAX_STATUS_TEXT = 128;
+const MAX_KEY_SLOTS = 32;
 const MAX_REPORT = { roles: 64, problems: 16, line: 512 };
 
 /** How a request names a node. */
@@ -43,7 +44,14 @@ export function hostnameFaults(hostname: string): string[] {
 const slotFits = ({ name, version, failure }: Slot): boolean =>
   name.length + version.length <= MAX_STATUS_TEXT && failure.length <= MAX_REPORT.line;
 
-export function statusFaults({ availableRoles, externalAddress, version, bootId, slots }: NodeStatus): string[] {
+export function statusFaults({
+  availableRoles,
+  externalAddress,
+  version,
+  bootId,
+  slots,
+  storage,
+}: NodeStatus): string[] {
   const address = parseAddress(externalAddress);
   const usable = address && isUnicast(address) && !(address.family === 6 && isLinkLocal(address));
   return [
@@ -54,6 +62,7 @@ export function statusFaults({ availableRoles, externalAddress, version, bootId,
     ...Object.entries({ version, boot_id: bootId }).flatMap(([field, text]) =>
       text.length > MAX_STATUS_TEXT ? [`${field} is over ${MAX_STATUS_TEXT} characters`] : [],
     ),
+    ...((storage?.keySlots.length ?? 0) > MAX_KEY_SLOTS ? [`storage has over ${MAX_KEY_SLOTS} key slots`] : []),
     ...(slots.length <= 2 && slots.every(slotFits)
       ? []
       : ["slots: there are more than two, or their text is too long"]),

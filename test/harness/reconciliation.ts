@@ -24,6 +24,7 @@ export function fakeReconciliation(plugins, unretired = new Set()) {
     directories: async (plugin) => ({ owner: plugin }),
     unretired: () => unretired,
     setUnretired: async (plugin, is) => void (is ? unretired.add(plugin) : unretired.delete(plugin)),
+    opensLocally: async () => {},
   };
   const reconciler = new Reconciler(createRegistry(plugins, []), services, storage, world.clock);
   const facts = new Value(undefined);

@@ -4,7 +4,7 @@ import { run } from "../../cli/local/programs.ts";
 import { buildImage } from "../../image/build.ts";
 import { DATA, SECTOR_BYTES } from "../../lib/disk-layout.ts";
 import { toMillis } from "../../lib/protobuf.ts";
-import { ManagementRpc, NodeServiceRpc } from "../../proto/generated/index.ts";
+import { ManagementRpc, NodeServiceRpc, StorageSecurityPolicy } from "../../proto/generated/index.ts";
 import { startCluster } from "../harness/cluster.ts";
 import { consoleEnd, waitForSummary } from "../harness/console.ts";
 import { logText } from "../harness/logs.ts";
@@ -19,6 +19,8 @@ const WATCHDOG_MS = 60_000;
 const decoy = { copyOf: (await buildImage({ onProgress: () => {} })).raw, first: true };
 const cluster = await startCluster(t, {
   driver: "qemu",
+  // So that the file system can be looked at from outside.
+  configuration: { storageSecurityPolicy: StorageSecurityPolicy.STORAGE_SECURITY_POLICY_NEEDS_INSECURE },
   machine: { parametersSource: "fw_cfg", diskMiB: DISK_MIB, extraDisks: [decoy] },
 });
 const { local, client } = cluster;
@@ -68,7 +70,7 @@ t.test("a node on NVMe takes its parameters from a labelled volume, and joins ov
   t.match(storageLog, "using the parameters from the volume labelled CAIRNPARAMS");
   t.match(storageLog, "formatted /dev/nvme0n1p4");
   t.match(await status(node), {
-    status: { externalAddress: node.address },
+    status: { externalAddress: node.address, storage: { encrypted: false } },
     links: [
       { kind: "ethernet", up: true, bond: "bond0" },
       { kind: "ethernet", up: true, bond: "bond0" },

@@ -1,0 +1,64 @@
+import { type Command, InvalidArgumentError } from "commander";
+import { sameBytes } from "../../lib/protobuf.ts";
+import { passphraseOf, recoveryKeyFor } from "../../lib/recovery-key.ts";
+import { MachineState, NodeServiceRpc, NodeState, type RecoveryChallenge } from "../../proto/generated/index.ts";
+import { directOption, onNode, type Target } from "../node-access.ts";
+import { nameOf } from "../nodes.ts";
+import { subcommand } from "../output.ts";
+import { findOwner, readOwner } from "../owner.ts";
+
+interface UnlockFlags {
+  owner?: string;
+  fingerprint?: string;
+  printKey?: boolean;
+}
+
+async function recoveryKey({ owners }: Target, { owner: given }: UnlockFlags, challenge: RecoveryChallenge) {
+  const paths = given === undefined ? owners : [given];
+  for (const path of paths) {
+    const owner = await (given === undefined ? findOwner(path) : readOwner(path));
+    if (owner && sameBytes(owner.keys.publicKey, challenge.ownerPublicKey))
+      return recoveryKeyFor(owner.keys, challenge);
+  }
+  throw new Error(`The key of this cluster's owner is not in ${paths.join(" or ")}. Name its file with --owner.`);
+}
+
+function checkFingerprint(target: Target, expected: string): void {
+  if (!target.lockedKey)
+    throw new Error("--fingerprint needs a direct connection. Give the node's address with --endpoint.");
+  if (target.lockedKey !== expected) {
+    throw new Error(`What answers as ${nameOf(target)} does not have that fingerprint. No key was sent.`);
+  }
+}
+
+async function unlock(target: Target, flags: UnlockFlags): Promise<void> {
+  const { id: nodeId, caller, record, timeoutMs } = target;
+  if (record?.state === NodeState.NODE_STATE_DECOMMISSIONED) {
+    throw new Error(`${nameOf(target)} is decommissioned, so its disk stays shut. "cairnctl node reset" wipes it.`);
+  }
+  const { state, recovery } = await caller.unary(NodeServiceRpc.getStatus, { nodeId }, { timeoutMs });
+  if (state !== MachineState.MACHINE_STATE_LOCKED && !flags.printKey)
+    return console.log(`${nameOf(target)} is not locked.`);
+  if (!recovery) throw new Error(`${nameOf(target)} has no recovery key. "cairnctl node describe" shows its storage.`);
+  if (flags.printKey) return console.log(passphraseOf(await recoveryKey(target, flags, recovery)));
+  if (flags.fingerprint !== undefined) checkFingerprint(target, flags.fingerprint);
+  // The ID is the one that was asked for, whichever the node names: it is sent no key but its own.
+  const key = await recoveryKey(target, flags, { ...recovery, nodeId });
+  await caller.unary(NodeServiceRpc.unlock, { nodeId, recoveryKey: key }, { timeoutMs });
+  console.log(`${nameOf(target)} is unlocked. It goes on booting, and renews its keys.`);
+}
+
+function parseFingerprint(text: string): string {
+  const digits = text.replace(/[\s:]/g, "").toLowerCase();
+  if (!/^[0-9a-f]{64}$/.test(digits)) throw new InvalidArgumentError("Give the 64 hex digits that the console shows.");
+  return digits;
+}
+
+export function addNodeUnlockCommand(node: Command): void {
+  subcommand(node, "unlock <node>", "open a locked node's disk with the owner key", "cairnctl node unlock m2")
+    .option("--owner <file>", "the owner key (default: owner.json in the configuration directory)")
+    .option("--fingerprint <sha256>", "send the key only to the node whose console shows this", parseFingerprint)
+    .option("--print-key", "send nothing; print the recovery key, which cryptsetup takes as a passphrase")
+    .addOption(directOption())
+    .action(onNode(unlock));
+}

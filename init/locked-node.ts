@@ -1,0 +1,83 @@
+import { selfSign } from "../lib/authority.ts";
+import { fingerprint, LOCKED_UNIT } from "../lib/certificates.ts";
+import { generateKeyPair, type KeyPair, nodeIdFor } from "../lib/identity.ts";
+import { ClusterView, type LockedNode } from "../proto/generated/index.ts";
+import type { ServerIdentity } from "./api/listener.ts";
+import { Routes } from "./api/routes.ts";
+import { unlockThroughCluster } from "./membership/unlocking.ts";
+import { type Booted, runApi } from "./node.ts";
+import { sleep } from "./runtime/clock.ts";
+import type { Child } from "./runtime/scope.ts";
+import { derive, until, Value } from "./runtime/value.ts";
+import { SelfReport } from "./self-report.ts";
+import type { Keyring } from "./storage/encryption/keyring.ts";
+import { createUpdater } from "./update/update-service.ts";
+
+/** Time for the answer to Unlock to leave, before the API is started anew under the node's own certificate. */
+const ANSWER_MS = 500;
+
+/** The node's own key is inside the locked partition, so it can only claim its ID, under a key for this boot. */
+async function lockedIdentity(id: string, keys: KeyPair, node: LockedNode): Promise<ServerIdentity> {
+  const { caCertificate, ownerPublicKey } = node;
+  const certificate = await selfSign(keys, { commonName: id, organization: LOCKED_UNIT, dnsNames: [id] });
+  const known = (bytes: Uint8Array): Uint8Array | undefined => (bytes.length > 0 ? bytes : undefined);
+  return { keys, chain: [certificate], trustedCa: known(caCertificate), trustedOwnerKey: known(ownerPublicKey) };
+}
+
+async function runLockedApi(booted: Booted, keyring: Keyring): Promise<Child> {
+  const { node } = keyring;
+  const keys = generateKeyPair();
+  const id = node.id || nodeIdFor(keys.publicKey);
+  const identity = await lockedIdentity(id, keys, node);
+  booted.show({ details: { "Key SHA-256": identity.chain.map(fingerprint).join() } });
+  const sources = {
+    ...booted,
+    id,
+    availableRoles: [],
+    network: booted.network.status,
+    membership: undefined,
+    plugins: new Value([]),
+  };
+  return runApi(booted, {
+    id,
+    routes: new Routes(),
+    self: new SelfReport(booted.supervisor.root.signal, sources),
+    updater: createUpdater(booted, undefined),
+    membership: undefined,
+    parameters: () => node.parameters ?? undefined,
+    provisional: async () => identity,
+  });
+}
+
+/**
+ * Resolves once the data partition is not locked. While it is, the node asks its cluster for the key; and unless that
+ * succeeds at once, it runs its API, so that it can be asked why, unlocked or reset.
+ */
+export async function runWhileLocked(booted: Booted): Promise<void> {
+  const { supervisor, storage, network } = booted;
+  const { root } = supervisor;
+  const { progress } = storage;
+  const first = await until(root.signal, progress, (now) => now.phase !== "unlocking" && now);
+  if (first.phase !== "locked") return;
+  const { keyring } = first;
+  const view = ClusterView.create({ directory: keyring.node.directory, seeds: keyring.node.seeds });
+  const delayed = new Value(false);
+  const needsOwner = (now = progress.get()): boolean => now.phase === "locked" && now.obstacle !== undefined;
+
+  const asking = root.run("unlock", async (scope) => {
+    await until(scope.signal, progress, (now) => !needsOwner(now));
+    if (keyring.opened.get()) return scope.done();
+    await unlockThroughCluster(scope, keyring, view, network.status, () => delayed.set(true));
+  });
+  const sources = [progress, delayed, keyring.opened];
+  const decided = derive(root.signal, sources, () => keyring.opened.get() || delayed.get() || needsOwner());
+  await until(root.signal, decided, (is) => is);
+  if (!keyring.opened.get()) {
+    const api = await runLockedApi(booted, keyring);
+    await until(root.signal, keyring.opened, (is) => is);
+    await sleep(root.signal, ANSWER_MS);
+    await api.stop();
+    booted.show({});
+  }
+  await asking.stop();
+}

@@ -1,0 +1,22 @@
+import { fromPem } from "../../../lib/certificates.ts";
+import type { Init } from "../../../lib/protobuf.ts";
+import { LockedNode, NodeParameters } from "../../../proto/generated/index.ts";
+
+/** In base64, and with the cluster's directory beside it, this much still fits into the header. */
+const MAX_BYTES = 128 * 1024;
+
+/** What a node with these parameters must know while it is locked. Their ticket and claim secret stay out of it. */
+export function lockedNodeFrom(given: NodeParameters | null): Init<LockedNode> {
+  const parameters = Object.assign(NodeParameters.create(given ?? {}), { bootstrap: null, register: null });
+  return {
+    parameters,
+    caCertificate: given?.register ? fromPem(given.register.caCertificate) : undefined,
+    ownerPublicKey: given?.bootstrap?.ownerPublicKey,
+  };
+}
+
+export function recordFault(parameters: NodeParameters): string | undefined {
+  const { length } = LockedNode.encode(lockedNodeFrom(parameters));
+  if (length <= MAX_BYTES) return undefined;
+  return `the labels and network settings take ${length} bytes, and an encrypted disk's header holds ${MAX_BYTES}`;
+}

@@ -1,0 +1,275 @@
+import { randomBytes } from "node:crypto";
+import { messageOf } from "../../../lib/errors.ts";
+import { KEY_BYTES } from "../../../lib/identity.ts";
+import { type Init, sameBytes, sameMessage } from "../../../lib/protobuf.ts";
+import { newRecoveryKey } from "../../../lib/recovery-key.ts";
+import {
+  DiskRecord,
+  KeySlot,
+  type KeySlotKind,
+  LockedNode,
+  type StorageSecurity,
+  TpmMode,
+} from "../../../proto/generated/index.ts";
+import { Mutex } from "../../runtime/mutex.ts";
+import type { Scope } from "../../runtime/scope.ts";
+import { Value, type Watchable } from "../../runtime/value.ts";
+import { clusterSlotKey, localSlotKey, sealJoinKey, unsealJoinKey } from "./disk-keys.ts";
+import { CLUSTER, LOCAL, nextStep, RECOVERY, type Situation, type Step } from "./key-slots.ts";
+import { type Luks, type SlotKey, VOLUME_KEY_BYTES } from "./luks.ts";
+import type { Header } from "./luks-header.ts";
+import type { Tpm } from "./tpm.ts";
+
+const NONE = new Uint8Array();
+
+/** What the node wants of its disk's keys. */
+export interface Wishes {
+  readonly node: Init<LockedNode>;
+  readonly joinKey: Uint8Array;
+  readonly tpmMode: TpmMode;
+  /** Whether the disk is to open without the cluster. */
+  readonly local: boolean;
+  readonly expelled: boolean;
+  /** As the cluster released it, which proves that the cluster has it. */
+  readonly clusterUnlockKey: Uint8Array | undefined;
+}
+
+/** Puts the secret into the TPM if the mode and the machine allow. Returns what the record must hold of it. */
+async function deposit(scope: Scope, tpm: Tpm, mode: TpmMode, secret: Uint8Array): Promise<Uint8Array> {
+  const required = mode === TpmMode.TPM_MODE_REQUIRED;
+  if (mode === TpmMode.TPM_MODE_DISABLED || (!required && !tpm.isPresent())) return secret;
+  try {
+    await tpm.seal(scope, secret);
+    return NONE;
+  } catch (error) {
+    scope.signal.throwIfAborted();
+    const cause = tpm.isPresent() ? `the TPM fails (${messageOf(error)})` : "this machine has no TPM 2.0";
+    if (required) throw new Error(`tpm_mode is required, and ${cause}`);
+    scope.log.warn(`${cause}, so the machine secret is kept on the disk`);
+    return secret;
+  }
+}
+
+/** The keys of an encrypted data partition: opens it, and changes its slots. */
+export class Keyring {
+  readonly #luks: Luks;
+  readonly #tpm: Tpm;
+  readonly #header: Value<Header>;
+  readonly #opened = new Value(false);
+  readonly #mutex = new Mutex();
+  #unsealed: { readonly secret: Uint8Array; readonly joinKey: Uint8Array } | undefined;
+  #opener: SlotKey | undefined;
+  #volumeKey: Uint8Array | undefined;
+  #recoveryWasUsed = false;
+  #destroyed = false;
+
+  constructor(luks: Luks, tpm: Tpm, header: Header) {
+    this.#luks = luks;
+    this.#tpm = tpm;
+    this.#header = new Value(header);
+  }
+
+  /** Encrypts a device, with a local slot, and opens it. */
+  static async create(scope: Scope, luks: Luks, tpm: Tpm, mode: TpmMode, node: Init<LockedNode>): Promise<Keyring> {
+    const [secret, salt, volumeKey] = [randomBytes(KEY_BYTES), randomBytes(KEY_BYTES), randomBytes(VOLUME_KEY_BYTES)];
+    const slot = { number: 0, key: localSlotKey(secret, salt) };
+    const [machineSecret] = await Promise.all([deposit(scope, tpm, mode, secret), luks.format(scope, volumeKey, slot)]);
+    const slots = [{ number: slot.number, kind: LOCAL, salt }];
+    const record = DiskRecord.create({ machineSecret, sealedJoinKey: sealJoinKey(secret, NONE), slots, node });
+    await luks.writeRecord(scope, record);
+    const keyring = new Keyring(luks, tpm, { present: [slot.number], record });
+    keyring.#unsealed = { secret, joinKey: NONE };
+    keyring.#volumeKey = volumeKey;
+    if (!(await keyring.openLocally(scope))) throw new Error(`${luks.device} does not open with the key it was given`);
+    return keyring;
+  }
+
+  get header(): Watchable<Header> {
+    return this.#header;
+  }
+
+  get opened(): Watchable<boolean> {
+    return this.#opened;
+  }
+
+  get node(): LockedNode {
+    return this.#header.get().record.node ?? LockedNode.create();
+  }
+
+  /** Undefined until the machine secret is unsealed. */
+  get joinKey(): Uint8Array | undefined {
+    return this.#unsealed?.joinKey;
+  }
+
+  slot(wanted: KeySlotKind): KeySlot | undefined {
+    const { present, record } = this.#header.get();
+    return record.slots.find(({ kind, number }) => kind === wanted && present.includes(number));
+  }
+
+  security(): StorageSecurity {
+    const sealedInTpm = this.#header.get().record.machineSecret.length === 0;
+    return { encrypted: true, sealedInTpm, keySlots: [LOCAL, CLUSTER, RECOVERY].filter((kind) => this.slot(kind)) };
+  }
+
+  /** Fetches the machine secret. Resolves to why it cannot be had, if it cannot. */
+  unseal(scope: Scope): Promise<string | undefined> {
+    return this.#mutex.run(async () => {
+      if (this.#unsealed) return undefined;
+      const { machineSecret, sealedJoinKey } = this.#header.get().record;
+      if (machineSecret.length === 0 && !this.#tpm.isPresent()) return "its key is in a TPM, and this machine has none";
+      const fromTpm = (): Promise<Uint8Array> =>
+        this.#tpm.unseal(scope).catch((error: unknown) => {
+          scope.log.debug(messageOf(error));
+          return NONE;
+        });
+      const secret = machineSecret.length > 0 ? machineSecret : await fromTpm();
+      const joinKey = unsealJoinKey(secret, sealedJoinKey);
+      if (!joinKey) return "the TPM does not give its key: the TPM was cleared, or the disk was moved";
+      this.#unsealed = { secret, joinKey };
+      return undefined;
+    });
+  }
+
+  /** Like the two below, resolves to whether the partition is open. */
+  openLocally(scope: Scope): Promise<boolean> {
+    return this.#open(scope, LOCAL, ({ salt }) => this.#unsealed && localSlotKey(this.#unsealed.secret, salt));
+  }
+
+  openWithCluster(scope: Scope, key: Uint8Array): Promise<boolean> {
+    return this.#open(scope, CLUSTER, ({ salt }) => this.#unsealed && clusterSlotKey(this.#unsealed.secret, key, salt));
+  }
+
+  openWithRecoveryKey(scope: Scope, key: Uint8Array): Promise<boolean> {
+    return this.#open(scope, RECOVERY, () => key);
+  }
+
+  /** Takes one step towards the wishes, as they are when its turn comes. Resolves to the step, if there was one. */
+  advance(scope: Scope, wishes: () => Wishes): Promise<Step | undefined> {
+    return this.#mutex.run(async () => {
+      const now = wishes();
+      const step = this.#destroyed ? undefined : nextStep(this.#situation(now));
+      if (step) await this.#take(scope, step, now).finally(() => this.#reread());
+      return step;
+    });
+  }
+
+  /** Resolves, once no step is under way, to whether the disk opens without the cluster. */
+  hasLocalSlot(): Promise<boolean> {
+    return this.#mutex.run(async () => this.slot(LOCAL) !== undefined);
+  }
+
+  /** After this nothing opens the partition again. It stays open if it is. */
+  destroy(scope: Scope): Promise<void> {
+    return this.#mutex.run(async () => {
+      this.#destroyed = true;
+      await this.#eraseAll(scope).finally(() => this.#reread());
+    });
+  }
+
+  #open(scope: Scope, kind: KeySlotKind, keyOf: (slot: KeySlot) => Uint8Array | undefined): Promise<boolean> {
+    return this.#mutex.run(async () => {
+      const slot = this.slot(kind);
+      const key = slot && keyOf(slot);
+      if (!this.#opener && key && (await this.#luks.open(scope, { number: slot.number, key }))) {
+        this.#opener = { number: slot.number, key };
+        this.#recoveryWasUsed = kind === RECOVERY;
+        this.#opened.set(true);
+      }
+      return this.#opened.get();
+    });
+  }
+
+  #situation({ node, joinKey, tpmMode, local, expelled, clusterUnlockKey }: Wishes): Situation {
+    const { present, record } = this.#header.get();
+    const exposed = record.machineSecret.length > 0 && tpmMode === TpmMode.TPM_MODE_REQUIRED && this.#tpm.isPresent();
+    return {
+      present,
+      recorded: record.slots,
+      secret: this.#unsealed ? (exposed ? "exposed" : "kept") : "lost",
+      recordIsCurrent:
+        sameMessage(LockedNode, this.#nodeWith(node), this.node) && sameBytes(joinKey, this.joinKey ?? NONE),
+      wantsLocal: local,
+      expelled,
+      knowsOwner: Boolean(node.ownerPublicKey?.length),
+      recoveryWasUsed: this.#recoveryWasUsed,
+      hasClusterKey: clusterUnlockKey !== undefined,
+    };
+  }
+
+  async #take(scope: Scope, step: Step, wishes: Wishes): Promise<void> {
+    if (step.action === "erase-all") return this.#eraseAll(scope);
+    if (step.action === "record") return this.#record(scope, wishes);
+    // Fetched before any slot goes, since that may be the only one whose key is known.
+    this.#volumeKey ??= this.#opener && (await this.#luks.volumeKey(scope, this.#opener));
+    if (!this.#volumeKey) throw new Error("the keys of a locked disk cannot be changed");
+    if (step.action === "erase") return this.#luks.eraseSlot(scope, step.number);
+    if (step.action === "seal") return this.#seal(scope, wishes);
+
+    const { kind, number } = step;
+    const { key, ...details } = this.#newKey(kind, wishes);
+    await this.#luks.addSlot(scope, this.#volumeKey, { number, key });
+    await this.#record(scope, wishes, (record) => {
+      record.slots = [
+        ...record.slots.filter((slot) => slot.kind !== kind),
+        KeySlot.create({ kind, number, ...details }),
+      ];
+    });
+    if (kind === RECOVERY) this.#recoveryWasUsed = false;
+  }
+
+  #newKey(kind: KeySlotKind, { node, clusterUnlockKey }: Wishes): { key: Uint8Array } & Init<KeySlot> {
+    if (kind === RECOVERY) {
+      const { key, challenge } = newRecoveryKey(node.id ?? "", node.ownerPublicKey ?? NONE);
+      return { key, recovery: challenge };
+    }
+    const [secret, salt] = [this.#unsealed?.secret, randomBytes(KEY_BYTES)];
+    if (secret && kind === LOCAL) return { key: localSlotKey(secret, salt), salt };
+    if (secret && clusterUnlockKey) return { key: clusterSlotKey(secret, clusterUnlockKey, salt), salt };
+    throw new Error("a part of the key is missing");
+  }
+
+  async #seal(scope: Scope, wishes: Wishes): Promise<void> {
+    const secret = this.#unsealed?.secret ?? randomBytes(KEY_BYTES);
+    const machineSecret = await deposit(scope, this.#tpm, wishes.tpmMode, secret);
+    const change = (record: DiskRecord): void => {
+      record.machineSecret = machineSecret;
+      if (!this.#unsealed) record.slots = record.slots.filter(({ kind }) => kind !== LOCAL && kind !== CLUSTER);
+    };
+    await this.#record(scope, wishes, change, secret);
+  }
+
+  async #record(
+    scope: Scope,
+    { node, joinKey }: Wishes,
+    change?: (record: DiskRecord) => void,
+    secret = this.#unsealed?.secret,
+  ): Promise<void> {
+    const { present, record: before } = this.#header.get();
+    const record = DiskRecord.create(before);
+    record.slots = record.slots.filter(({ number }) => present.includes(number));
+    record.node = this.#nodeWith(node);
+    if (secret) record.sealedJoinKey = sealJoinKey(secret, joinKey);
+    change?.(record);
+    await this.#luks.writeRecord(scope, record);
+    this.#unsealed = secret && { secret, joinKey };
+  }
+
+  /** Keeps the fields that this version does not know. */
+  #nodeWith(node: Init<LockedNode>): LockedNode {
+    return Object.assign(LockedNode.create(this.node), node);
+  }
+
+  async #eraseAll(scope: Scope): Promise<void> {
+    await this.#luks.eraseAllSlots(scope);
+    // A TPM that did not give this disk's secret may hold another's.
+    if (!this.#unsealed || !this.security().sealedInTpm) return;
+    await this.#tpm.forget(scope).catch((error: unknown) => scope.log.warn(messageOf(error)));
+  }
+
+  /** A step that failed may have got anywhere, so the disk is asked. */
+  async #reread(): Promise<void> {
+    const header = await this.#luks.header();
+    if (!header) throw new Error(`${this.#luks.device} has lost its LUKS2 header`);
+    this.#header.set(header);
+  }
+}

@@ -1,0 +1,39 @@
+import { KeySlotKind } from "../../../proto/generated/index.ts";
+import type { Scope } from "../../runtime/scope.ts";
+import { changes, type Watchable } from "../../runtime/value.ts";
+import { LOCAL, type Step } from "./key-slots.ts";
+import type { Keyring, Wishes } from "./keyring.ts";
+
+function describe(step: Step): string {
+  switch (step.action) {
+    case "add":
+      return `added key slot ${step.number} (${KeySlotKind[step.kind].replace("KEY_SLOT_KIND_", "").toLowerCase()})`;
+    case "erase":
+      return `erased key slot ${step.number}`;
+    case "erase-all":
+      return "erased every key slot";
+    case "seal":
+      return "stored the machine secret";
+    case "record":
+      return "brought the disk's record up to date";
+  }
+}
+
+/** The runnable that keeps an open disk's keys as the node wishes. */
+export async function keepKeySlots(scope: Scope, keyring: Keyring, wishes: Watchable<Wishes>): Promise<void> {
+  for await (const _ of changes(scope.signal, wishes)) {
+    for (;;) {
+      const tooOpen = keyring.slot(LOCAL) && !wishes.get().local;
+      if (tooOpen) scope.problem("the disk still opens without the cluster");
+      const step = await keyring.advance(scope, () => wishes.get());
+      if (step) scope.log.info(describe(step));
+      else if (!tooOpen) scope.healthy();
+      if (!step) break;
+    }
+  }
+}
+
+/** Resolves once the disk opens without the cluster. The wishes must already ask for that. */
+export async function awaitLocalSlot(signal: AbortSignal, keyring: Keyring): Promise<void> {
+  for await (const _ of changes(signal, keyring.header)) if (await keyring.hasLocalSlot()) return;
+}
