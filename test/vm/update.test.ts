@@ -5,6 +5,7 @@ import t from "tap";
 import { ownSigningKey } from "../../cli/signing-key.ts";
 import { SLOT_A, SLOT_B } from "../../lib/disk-layout.ts";
 import { generateKeyPair } from "../../lib/identity.ts";
+import { TpmMode } from "../../proto/generated/index.ts";
 import { smallBundle } from "../harness/bundles.ts";
 import { startCairnctl } from "../harness/cairnctl.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
@@ -14,7 +15,8 @@ import { bundleOf, VERSION_1 } from "../harness/versions.ts";
 
 const two = await bundleOf("2");
 const three = await bundleOf("3", 'throw new Error("this version is broken");');
-const cluster = await startCluster(t, { ...VERSION_1, machine: { tpm: true } });
+const configuration = { tpmMode: TpmMode.TPM_MODE_REQUIRED };
+const cluster = await startCluster(t, { ...VERSION_1, configuration, machine: { tpm: true } });
 const { local } = cluster;
 const { disk } = await local.machine("m1");
 const { id } = await cluster.json("node", "describe", "m1");
@@ -88,7 +90,8 @@ t.test(
     t.match(outcome, { code: 1, stderr: /is back on version 2\. Version 3 failed: its init crashed/ });
     await cluster.waitForHealth();
     t.match(await slotRows(), [/^3, failed: its init crashed/, /^2, running, good$/]);
-    t.match(await cluster.json("node", "describe", "m1"), { id, labels: { marker: "kept" } });
+    const described = await cluster.json("node", "describe", "m1");
+    t.match(described, { id, labels: { marker: "kept" }, status: { storage: { sealedInTpm: true } } });
     t.match(await cluster.cairnctl("node", "rollback", "m1"), { code: 1, stderr: /version 3, which failed/ });
   },
 );
