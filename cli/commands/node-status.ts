@@ -37,10 +37,20 @@ async function machineStatus({ id, caller, record, timeoutMs }: Target): Promise
   }
 }
 
+/** A disk that hangs must not hide the rest. */
+async function hardwareOf({ id, caller, timeoutMs }: Target): Promise<Hardware | undefined> {
+  try {
+    return await caller.unary(NodeServiceRpc.getHardware, { nodeId: id }, { timeoutMs: Math.min(timeoutMs, LOOK_MS) });
+  } catch (error) {
+    progress(`The node's hardware is left out: ${messageOf(error)}`);
+    return undefined;
+  }
+}
+
 async function describe(target: Target, { output }: OutputOptions): Promise<void> {
-  const { id, hostname, record, caller, timeoutMs } = target;
+  const { id, hostname, record } = target;
   const machine = await machineStatus(target);
-  const hardware = machine && (await caller.unary(NodeServiceRpc.getHardware, { nodeId: id }, { timeoutMs }));
+  const hardware = machine && (await hardwareOf(target));
   const json = {
     ...(record ? nodeJson(record) : { id, hostname }),
     machine: machine && toJson(MachineStatus, machine),

@@ -65,13 +65,13 @@ export function nodeLines(board: Board, count: number, wide: boolean): Line[] {
   const first = Math.max(0, Math.min(nodes.length - count, chosen - Math.floor(count / 2)));
   const updating = updateLines(board).length > 0;
   const cellsOf = (node: Node): Span[] => {
-    const [health, style] = condition(node);
+    const [health, style] = clusterFault ? (["unknown", "dim"] as const) : condition(node);
     const phase = rollout?.nodes.find(({ id }) => id === node.id)?.phase;
     const roles = roleList(node).map((role) => (wide ? role : role.replace(/^kubernetes-/, "")));
     return [
-      [labelOf(node) + (node.id === leaderId ? " *" : "")],
+      [labelOf(node) + (node.id === leaderId && !clusterFault ? " *" : "")],
       ...(wide ? [[shortId(node.id)] as const] : []),
-      [health, clusterFault ? "dim" : style],
+      [health, style],
       [node.status?.externalAddress || "-"],
       [node.status?.version || "-"],
       ...(updating ? [[phase ? words(shortName(RolloutPhase, phase)) : "-"] as const] : []),

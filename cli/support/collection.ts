@@ -3,7 +3,7 @@ import { messageOf } from "../../lib/errors.ts";
 import type { Init } from "../../lib/protobuf.ts";
 import type { Caller } from "../../lib/rpc/channel.ts";
 import type { Method } from "../../lib/rpc/method.ts";
-import { Code, failedWith } from "../../lib/rpc/status.ts";
+import { Code, ConnectionError, failedWith } from "../../lib/rpc/status.ts";
 import { printable } from "../../lib/text.ts";
 import {
   ClusterUpdateRpc,
@@ -102,7 +102,9 @@ async function collectCluster(into: Collection): Promise<(() => Promise<Target |
   if (!nodes) {
     return (await endpointsOf(context)).map((endpoint) => async () => {
       const target = await reachEndpoint({ ...session, timeoutMs }, endpoint).catch((error: unknown) =>
-        into.missing(`no node answers at ${formatEndpoint(endpoint)}: ${messageOf(error)}`),
+        into.missing(
+          error instanceof ConnectionError ? error.message : `${formatEndpoint(endpoint)}: ${messageOf(error)}`,
+        ),
       );
       return target ? { ...target, timeoutMs: session.timeoutMs } : undefined;
     });

@@ -37,6 +37,14 @@ export class Connection implements CuratorConnection {
     this.confirmed.set(false);
   }
 
+  /** For when the node's own address has changed: a connection from the old one would be silent until it timed out. */
+  reconnect(credentials: Credentials): void {
+    const leader = this.#leader.get();
+    if (!leader || leader.nodeId === this.#self) return;
+    this.follow(undefined, credentials);
+    this.follow(leader, credentials);
+  }
+
   /** Later calls carry a renewed certificate. Those under way go on. */
   present(credentials: Credentials): void {
     this.#channel?.present(credentials);

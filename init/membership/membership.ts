@@ -110,6 +110,8 @@ export class Membership {
       resolveLeader(own, connection, { credentials, localLeader, contacts, epoch, onRefusal }),
     );
     scope.run("join", (own) => join(own, id, store, contacts, refusals, this.#unlockKey));
+    const address = derive(scope.signal, [status], () => status.get().externalAddress);
+    address.subscribe(scope.signal, () => connection.reconnect(credentials.get()));
     scope.run("certificate", (own) => keepCertified(own, id, store, contacts, refusals));
     scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));
     scope.run("status", (own) => reportStatus(own, id, connection, status, view));

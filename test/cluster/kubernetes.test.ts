@@ -9,6 +9,7 @@ import { startCairnctl } from "../harness/cairnctl.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { buildBusybox, IMAGE, isReady, Kubectl, webPod } from "../harness/kubernetes.ts";
 import { scratch } from "../harness/machines.ts";
+import { scrape } from "../harness/prometheus.ts";
 import { startRegistry } from "../harness/registry.ts";
 import { enrolledCredentials, inside, pidOf } from "../harness/sandbox-insides.ts";
 
@@ -131,6 +132,27 @@ await t.test("viewers and operators may do their part alone, and a deleted bindi
   t.same([await can("operator", "patch", "nodes"), await can("operator", "get", "secrets")], [true, false]);
   await kubectl.run("delete", "clusterrolebinding", "cairn:view", "--wait=false");
   t.ok(await kubectl.until("the binding", () => can("viewer", "list", "pods")));
+});
+
+await t.test("every exporter that discovery lists is passed through, Kubernetes' own included", async (t) => {
+  const { credentials } = cluster.context;
+  const groups = JSON.parse((await scrape(local, "m2", "/discovery", credentials)).body);
+  const expected = {
+    "m1 kube-apiserver": /^apiserver_request_total/m,
+    "m1 kube-controller-manager": /^node_collector_/m,
+    "m1 kube-scheduler": /^scheduler_/m,
+    "m2 kubelet": /^kubelet_running_pods/m,
+    "m2 cadvisor": /^cadvisor_version_info/m,
+    "m2 kube-proxy": /^kubeproxy_/m,
+  };
+  for (const [target, metric] of Object.entries(expected)) {
+    const { labels } = groups.find(({ labels }) => `${labels.instance} ${labels.exporter}` === target);
+    const { status, body } = await scrape(local, labels.instance, labels.__metrics_path__, credentials);
+    t.ok(
+      status === 200 && metric.test(body),
+      `${target}: ${status} ${body.slice(0, 100).split("\n")[0].replace("#", "")}`,
+    );
+  }
 });
 
 await t.test("the curator signs no worker's keys for a node without the role", async (t) => {

@@ -1,0 +1,53 @@
+import t from "tap";
+import { CallCounts } from "../../init/metrics/call-counts.ts";
+import { Catalogue } from "../../init/metrics/catalogue.ts";
+import { Exposition } from "../../init/metrics/exposition.ts";
+import { LogTree } from "../../init/runtime/log-tree.ts";
+import { Supervisor } from "../../init/runtime/supervisor.ts";
+
+const gauge = (name, read) => ({ name, help: "Help.", type: "gauge", read });
+
+t.test("a plugin's metrics carry its name, last as long as it does, and cannot spoil the others", async (t) => {
+  const logs = new LogTree();
+  const { root } = new Supervisor({ logs });
+  const catalogue = new Catalogue();
+  const exposition = new Exposition([gauge("own", () => 1), gauge("absent", () => [])], new CallCounts());
+  let plugin;
+  const scope = await new Promise((resolve) => {
+    plugin = root.run("cache", (own) => {
+      own.done();
+      resolve(own);
+    });
+  });
+  catalogue.publish(
+    scope,
+    gauge("hits", () => [{ labels: { key: 'a"b\nc' }, value: -2 }]),
+    gauge("own", () => 7),
+    gauge("throws", () => Promise.reject(new Error("no luck"))),
+    gauge("hangs", () => new Promise(() => {})),
+  );
+  t.throws(
+    () =>
+      catalogue.publish(
+        scope,
+        gauge("hits", () => 0),
+      ),
+    /already published/,
+  );
+  t.throws(
+    () =>
+      catalogue.publish(
+        scope,
+        gauge("two words", () => 0),
+      ),
+    /cannot name a metric/,
+  );
+  const samples = async () =>
+    (await exposition.render(root, catalogue.published.values())).match(/^(?!#|process_|nodejs_).+/gm);
+
+  t.same(await samples(), ["own 1", 'hits{key="a\\"b\\nc",runnable="cache"} -2']);
+  const warned = logs.read({ prefix: "cache", level: "warn" }).map(({ message }) => message.split(" ")[2]);
+  t.same(warned.sort(), ["hangs", "own", "throws"]);
+  await plugin.stop();
+  t.same(await samples(), ["own 1"]);
+});
