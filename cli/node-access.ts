@@ -33,7 +33,7 @@ export interface Target extends Named {
   /** Absent if the cluster was not asked, or could not answer. */
   readonly record?: Node | undefined;
   /** Where the key of its owner may be. */
-  readonly owners: readonly string[];
+  readonly owners?: readonly string[];
   /** Set if the node was dialled and is locked: the fingerprint that its console shows. */
   readonly lockedKey?: string | undefined;
 }

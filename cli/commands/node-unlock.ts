@@ -13,7 +13,7 @@ interface UnlockFlags {
   printKey?: boolean;
 }
 
-async function recoveryKey({ owners }: Target, { owner: given }: UnlockFlags, challenge: RecoveryChallenge) {
+async function recoveryKey({ owners = [] }: Target, { owner: given }: UnlockFlags, challenge: RecoveryChallenge) {
   const paths = given === undefined ? owners : [given];
   for (const path of paths) {
     const owner = await (given === undefined ? findOwner(path) : readOwner(path));

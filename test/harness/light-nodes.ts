@@ -28,6 +28,7 @@ export async function lightNode(cluster: RunningCluster, via = cluster.nodes[0])
   const node = {
     id,
     keys,
+    joinKeys,
     clusterUnlockKey,
     stranger,
     async register(request = {}) {

@@ -1,50 +1,17 @@
 // The keyring over the real cryptsetup and tpm2-tools, on a file and swtpm.
 import { randomBytes } from "node:crypto";
-import { copyFile, open, readFile, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { copyFile, open, readFile } from "node:fs/promises";
 import t from "tap";
 import { LogTree } from "../../init/runtime/log-tree.ts";
 import { Supervisor } from "../../init/runtime/supervisor.ts";
 import { RECOVERY } from "../../init/storage/encryption/key-slots.ts";
 import { Keyring } from "../../init/storage/encryption/keyring.ts";
-import { Luks } from "../../init/storage/encryption/luks.ts";
 import { METADATA_BYTES } from "../../init/storage/encryption/luks-header.ts";
 import { generateKeyPair, nodeIdFor } from "../../lib/identity.ts";
-import { passphraseOf, recoveryKeyFor } from "../../lib/recovery-key.ts";
+import { recoveryKeyFor } from "../../lib/recovery-key.ts";
 import { TpmMode } from "../../proto/generated/index.ts";
-import { opensWith } from "../harness/disks.ts";
-import { scratch } from "../harness/machines.ts";
+import { LuksFile, PowerCut } from "../harness/luks-file.ts";
 import { SoftwareTpm } from "../harness/software-tpm.ts";
-
-class PowerCut extends Error {}
-
-/** Needs no device-mapper, and loses power after so many writes. */
-class LuksFile extends Luks {
-  writesLeft = Number.POSITIVE_INFINITY;
-
-  open(_scope, { key }) {
-    return opensWith(this.device, passphraseOf(key));
-  }
-
-  #spend() {
-    if (this.writesLeft-- <= 0) throw new PowerCut();
-  }
-
-  async addSlot(...args) {
-    this.#spend();
-    return super.addSlot(...args);
-  }
-
-  async eraseSlot(...args) {
-    this.#spend();
-    return super.eraseSlot(...args);
-  }
-
-  async writeRecord(...args) {
-    this.#spend();
-    return super.writeRecord(...args);
-  }
-}
 
 const scope = new Supervisor({ logs: new LogTree() }).root;
 const tpm = new SoftwareTpm();
@@ -89,8 +56,7 @@ async function bootAndSettle(luks, wishes) {
 }
 
 async function newDisk(mode = BEST_EFFORT) {
-  const luks = new LuksFile(join(scratch, crypto.randomUUID()));
-  await writeFile(luks.device, Buffer.alloc(5 * 1024 * 1024));
+  const luks = await LuksFile.blank();
   return { luks, keyring: await Keyring.create(scope, luks, tpm, mode, {}) };
 }
 

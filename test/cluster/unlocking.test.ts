@@ -1,0 +1,103 @@
+// A sandbox cannot be locked, so the locked worker here is its real keyring on a file, with a real cluster.
+import { spawn } from "node:child_process";
+import t from "tap";
+import { GATEWAY } from "../../cli/local/address-plan.ts";
+import { diskWishes } from "../../init/membership/disk-wishes.ts";
+import { unlockThroughCluster } from "../../init/membership/unlocking.ts";
+import { LogTree } from "../../init/runtime/log-tree.ts";
+import { Supervisor } from "../../init/runtime/supervisor.ts";
+import { Value } from "../../init/runtime/value.ts";
+import { Keyring } from "../../init/storage/encryption/keyring.ts";
+import { selfSign } from "../../lib/authority.ts";
+import { LOCKED_UNIT, toPem } from "../../lib/certificates.ts";
+import { API_PORT } from "../../lib/endpoint.ts";
+import { generateKeyPair, privateKeyPem } from "../../lib/identity.ts";
+import { recoveryKeyFor } from "../../lib/recovery-key.ts";
+import {
+  ClusterView,
+  ManagementRpc,
+  NodeNetworkRpc,
+  NodeServiceRpc,
+  StoredNode,
+  TpmMode,
+} from "../../proto/generated/index.ts";
+import { startCluster } from "../harness/cluster.ts";
+import { lightNode, refusal } from "../harness/light-nodes.ts";
+import { LuksFile } from "../harness/luks-file.ts";
+import { waitFor } from "../harness/machines.ts";
+import { SoftwareTpm } from "../harness/software-tpm.ts";
+
+const cluster = await startCluster(t);
+const { client, local } = cluster;
+const supervisor = new Supervisor({ logs: new LogTree() });
+const { root } = supervisor;
+t.teardown(() => supervisor.stop());
+
+const worker = await lightNode(cluster);
+await worker.enrol({ status: { externalAddress: GATEWAY } });
+const luks = await LuksFile.blank();
+const noTpm = new SoftwareTpm();
+
+/** Boots the disk, and has it ask the cluster at the addresses in its header. */
+async function boot(name) {
+  const keyring = new Keyring(luks, noTpm, await luks.header());
+  await keyring.unseal(root);
+  const view = ClusterView.create({ seeds: keyring.node.seeds });
+  const network = new Value({ externalAddress: GATEWAY });
+  root.run(name, (scope) => unlockThroughCluster(scope, keyring, view, network, () => {}));
+  return keyring;
+}
+
+t.test("an enrolled worker's disk waits for its cluster, and opens once that answers", async (t) => {
+  const { ownerPublicKey } = await worker.register();
+  const state = StoredNode.create({
+    ownerPublicKey,
+    joinKey: worker.joinKeys.seed,
+    joinCertificate: await selfSign(worker.joinKeys, { commonName: "join" }),
+    certificate: (await worker.commit()).certificate,
+    caCertificate: cluster.context.credentials.caCertificate,
+    view: { seeds: [cluster.nodes[0].endpoint] },
+  });
+  const wishes = diskWishes(worker.id, state, false, (await worker.join()).clusterUnlockKey);
+  const first = await Keyring.create(root, luks, noTpm, TpmMode.TPM_MODE_BEST_EFFORT, {});
+  while (await first.advance(root, () => wishes));
+
+  await local.kill("m1");
+  const keyring = await boot("first");
+  await waitFor("the worker to say why it waits", () =>
+    /waits for the cluster's key/.test(supervisor.problems().join()),
+  );
+  t.notOk(await keyring.openLocally(root));
+  await local.start("m1");
+  t.ok(await waitFor("the disk to open", () => keyring.opened.get(), { cluster: local }));
+});
+
+t.test("the owner of the cluster can compute the recovery key of a node that registered", async (t) => {
+  const keyring = new Keyring(luks, noTpm, await luks.header());
+  const { recovery } = keyring.header.get().record.slots.find((slot) => slot.recovery);
+  t.ok(await keyring.openWithRecoveryKey(root, recoveryKeyFor(cluster.context.credentials.keys, recovery)));
+});
+
+t.test("the control plane passes on to a locked node only the calls that recover it", async (t) => {
+  const keys = generateKeyPair();
+  const certificate = await selfSign(keys, { commonName: worker.id, organization: LOCKED_UNIT, dnsNames: [worker.id] });
+  const answerAll = `require("http2").createSecureServer({ key: process.env.KEY, cert: process.env.CERT }, (_, answer) => {
+      answer.addTrailers({ "grpc-status": "0" });
+      answer.writeHead(200, { "content-type": "application/grpc" }).end(Buffer.alloc(5));
+    }).listen(${API_PORT}, "${GATEWAY}");
+    process.stdin.resume().on("end", process.exit);`;
+  const [program, ...args] = await local.fabricCommand([process.execPath, "--eval", answerAll]);
+  const env = { ...process.env, KEY: privateKeyPem(keys), CERT: toPem(certificate) };
+  const server = spawn(program, args, { env, stdio: ["pipe", "ignore", "inherit"] });
+  t.teardown(() => void server.stdin.end());
+  const call = (method) => cluster.channelTo(cluster.nodes[0]).unary(method, { nodeId: worker.id });
+  t.ok(await waitFor("the locked node to be reached", () => call(NodeServiceRpc.unlock), { cluster: local }));
+  t.match(await refusal(call(NodeNetworkRpc.getNetwork)), /^UNAVAILABLE: cannot reach .*certificate/);
+});
+
+t.test("a locked worker that hears that it is decommissioned erases its keys", async (t) => {
+  await client.unary(ManagementRpc.decommissionNode, { id: worker.id });
+  const keyring = await boot("second");
+  await waitFor("the slots to be erased", () => keyring.header.get().present.length === 0);
+  t.notOk(keyring.opened.get());
+});
