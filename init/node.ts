@@ -229,7 +229,7 @@ export async function runNode(
   root.run("clock", (scope) => clock.run(scope, membership));
   root.run("roster", (scope) => rememberRoster(scope, esp, view));
   root.run("log-archive", (scope) => archive.run(scope));
-  const trials = new NetworkTrials(network, settingsIn(store));
+  const trials = new NetworkTrials(network, settingsIn(root.signal, store, keyring));
   root.run("network-trial", (scope) => {
     routes.serve(scope, NodeNetworkRpc, byTarget(NodeNetworkRpc, id, membership, networkService(trials)));
     return trials.run(scope);
