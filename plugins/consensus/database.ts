@@ -4,6 +4,7 @@ import { sleep } from "../../init/plugin.ts";
 import { messageOf } from "../../lib/errors.ts";
 import type { Snapshot, Store } from "./api.ts";
 import { EtcdClient, etcdFailure } from "./etcd-client.ts";
+import type { SpaceAlarm } from "./space-alarm.ts";
 
 /** etcd ends a snapshot with its SHA-256, which it leaves out of the size that it announces. */
 const CHECKSUM_BYTES = 32;
@@ -16,7 +17,7 @@ export interface Usage {
   readonly memberId: string;
   readonly fileBytes: number;
   readonly usedBytes: number;
-  readonly revision: string;
+  readonly revision: bigint;
   readonly alarmed: boolean;
 }
 
@@ -25,7 +26,7 @@ export function usageOf({ header, dbSize, dbSizeInUse, errors }: IStatusResponse
     memberId: header.member_id,
     fileBytes: Number(dbSize),
     usedBytes: Number(dbSizeInUse),
-    revision: header.revision,
+    revision: BigInt(header.revision),
     alarmed: errors.some((error) => error.includes("NOSPACE")),
   };
 }
@@ -34,28 +35,38 @@ export function usageOf({ header, dbSize, dbSizeInUse, errors }: IStatusResponse
 export class Database {
   readonly #url: string;
   readonly #scratch: Store;
+  readonly #alarm: SpaceAlarm;
 
-  constructor(url: string, scratch: Store) {
+  constructor(url: string, scratch: Store, alarm: SpaceAlarm) {
     this.#url = url;
     this.#scratch = scratch;
+    this.#alarm = alarm;
   }
 
   usage(): Promise<Usage> {
     return this.#job(async ({ maintenance }) => usageOf(await maintenance.status()));
   }
 
-  /** Drops all history, on every member. A watcher that has fallen behind must then list again. */
-  async compact(signal: AbortSignal): Promise<void> {
-    await this.#job(async ({ kv, maintenance }) => {
+  /**
+   * Drops all history, on every member. A watcher that has fallen behind must then list again. Resolves to the revision
+   * that etcd is at if nobody else has written meanwhile.
+   */
+  async compact(signal: AbortSignal): Promise<bigint> {
+    let reached = await this.#job(async ({ kv, maintenance }) => {
       const { revision } = (await maintenance.status()).header;
       await kv.compact({ revision, physical: true }, { deadline: Date.now() + REWRITE_DEADLINE_MS }).catch((error) => {
         if (!messageOf(error).includes("has been compacted")) throw error;
       });
+      return BigInt(revision);
     });
     for (let commit = 0; commit < SETTLING.commits; commit++) {
-      await this.#scratch.transact([], [{ put: "compacted", value: new Uint8Array() }]);
+      if (!(await this.#alarm.stir())) {
+        await this.#scratch.transact([], [{ put: "compacted", value: new Uint8Array() }]);
+        reached++;
+      }
       await sleep(signal, SETTLING.pauseMs);
     }
+    return reached;
   }
 
   async defragment(): Promise<void> {

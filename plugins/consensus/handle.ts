@@ -39,7 +39,7 @@ export class Handle implements Consensus {
     this.#member = member;
     this.#client = new EtcdClient(url);
     this.alarm = new SpaceAlarm(this.#client);
-    this.database = new Database(url, this.store("upkeep"));
+    this.database = new Database(url, this.store("upkeep"), this.alarm);
     this.etcdMembers = new Members(this.#client, () => {
       const { peerCertificate, caCertificate } = this.#role();
       return { keys: node.keys, certificate: peerCertificate, caCertificate };

@@ -17,7 +17,7 @@ export function quotaProblem(usedBytes: number, quota: number): string | undefin
 
 /** On etcd's leader: drops history as the quota comes near, and keeps the alarm raised exactly while it is passed. */
 export async function keepQuota(scope: Scope, handle: Handle, { view }: Pick<LocalNode, "view">): Promise<void> {
-  let compacted = { revision: "", at: Number.NEGATIVE_INFINITY };
+  let compacted = { revision: 0n, at: Number.NEGATIVE_INFINITY };
   const look = async (): Promise<void> => {
     const usage = handle.usage.get();
     const configuration = view.get()?.configuration;
@@ -25,15 +25,14 @@ export async function keepQuota(scope: Scope, handle: Handle, { view }: Pick<Loc
     const quota = quotaBytes(configuration);
     const isFull = usage.usedBytes > quota;
     const problem = quotaProblem(usage.usedBytes, quota);
-    const mayCompact = usage.revision !== compacted.revision;
+    const mayCompact = usage.revision > compacted.revision;
     const compacts = problem && mayCompact && (isFull || performance.now() - compacted.at > COMPACT_APART_MS);
     if (!problem) scope.healthy();
     else if (isFull || !compacts) scope.problem(problem);
     if (isFull !== usage.alarmed) await (isFull ? handle.alarm.raise(usage.memberId) : handle.alarm.lift());
     if (!compacts) return;
-    await handle.database.compact(scope.signal);
+    compacted = { revision: await handle.database.compact(scope.signal), at: performance.now() };
     await handle.refresh();
-    compacted = { revision: handle.usage.get()?.revision ?? "", at: performance.now() };
   };
   for await (const _ of changes(scope.signal, handle.usage, view)) {
     await look().catch((error: unknown) => {

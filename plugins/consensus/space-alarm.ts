@@ -5,6 +5,8 @@ import type { EtcdClient } from "./etcd-client.ts";
 
 /** Another member may raise the alarm again between the lifting and the write. */
 const MAX_TRIES = 5;
+/** In the name of no member. */
+const SPARE: IAlarmMember = { memberID: "1", alarm: "Nospace" };
 
 /**
  * etcd's NOSPACE alarm, under which it takes reads and deletions but no other write. Cairn raises it at the cluster's
@@ -24,6 +26,15 @@ export class SpaceAlarm {
 
   lift(): Promise<void> {
     return this.#changing.run(async () => this.#set("Deactivate", await this.#raised()));
+  }
+
+  /** If it is raised, has etcd write to its database without letting any other write in. Resolves to whether it was. */
+  stir(): Promise<boolean> {
+    return this.#changing.run(async () => {
+      if ((await this.#raised()).length === 0) return false;
+      for (const action of ["Activate", "Deactivate"] as const) await this.#set(action, [SPARE]);
+      return true;
+    });
   }
 
   /** Makes a write whether or not the alarm is raised. One that the alarm refused was not made, so it may be repeated. */

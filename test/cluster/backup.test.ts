@@ -28,6 +28,8 @@ const containerId = async () => (await kubectl.readyPods("app=web", 1))[0].statu
 await cairnctl("local", "load", (await buildBusybox()).archive);
 const pod = { apiVersion: "v1", kind: "Pod", metadata: { name: "web", labels: { app: "web" } }, spec: webPod() };
 await until("the pod to be accepted", () => kubectl.apply(configMap("before"), pod).then(() => true));
+    const restoring = await cairnctl("params", "bootstrap", "--restore", "--owner", ownerPath(local.directory));
+    const blank = await cluster.addNode({ parameters: parseParameters("", Buffer.from(restoring)), until: "booted" });
 const container = await containerId();
 
 await t.test("scheduled backups reach the disk and the bucket, and only the newest are kept", async (t) => {
@@ -67,7 +69,6 @@ await t.test("scheduled backups reach the disk and the bucket, and only the newe
   s3.stop();
 });
 
-let blank;
 const restore = (path, ...flags) => ["cluster", "restore", path, "--endpoint", blank.endpoint, "--yes", ...flags];
 const stored = () => readdirSync(join(blank.data, "plugins/consensus"));
 
@@ -76,8 +77,6 @@ await t.test(
   async (t) => {
     t.match((await cluster.cairnctl("cluster", "backup", file)).stderr, /exists\. Replace it\?/);
     await cairnctl("cluster", "backup", file, "--yes");
-    const text = await cairnctl("params", "bootstrap", "--restore", "--owner", ownerPath(local.directory));
-    blank = await cluster.addNode({ parameters: parseParameters("", Buffer.from(text)), until: "booted" });
     await waitForConsole(local, blank.name, /waiting for a backup/);
     const bytes = await readFile(file);
     bytes[bytes.length - 100] ^= 1;

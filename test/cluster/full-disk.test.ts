@@ -19,6 +19,7 @@ const unmounter = spawn("sh", ["-c", 'cat; umount --lazy "$0"', data], {
   detached: true,
   stdio: ["pipe", "ignore", "ignore"],
 });
+t.teardown(() => new Promise((resolve) => unmounter.on("exit", resolve).stdin.end()));
 execFileSync("sh", ["-ec", move, data]);
 await local.start(name);
 await until("the reserve", () => existsSync(join(data, "node/reserve")));
@@ -34,7 +35,6 @@ function fill() {
   }
 }
 
-try {
   await t.test("a full disk is named, and the reserve keeps the cluster writable", async (t) => {
     fill();
     await until("health to name the cause", async () => /the data disk is full/.test(await health()));
@@ -67,6 +67,3 @@ try {
       t.match((await cluster.cairnctl("node", "disk", "remove", name, path, "--yes")).stderr, cause, path);
     t.ok(existsSync(join(data, "node/node")));
   });
-} finally {
-  await new Promise((resolve) => unmounter.on("exit", resolve).stdin.end());
-}
