@@ -15,7 +15,7 @@ import { type OutputOptions, show, table } from "../output.ts";
 import type { GlobalOptions } from "../program.ts";
 import type { Session } from "../session.ts";
 import { interruptibly, progress, UsageError } from "../terminal.ts";
-import { membersFor } from "./cluster-database.ts";
+import { type Member, membersFor } from "./cluster-database.ts";
 
 const MAX_SECRET_BYTES = 1024;
 
@@ -34,13 +34,13 @@ export async function backup(session: Session, file: string, { from, yes }: { fr
   console.log(`Saved ${file} (${formatMebibytes(bytes)}). Only the owner key opens it.`);
 }
 
-async function backupsOn({ id, caller, timeoutMs }: Target): Promise<StoredBackup[]> {
+async function backupsOn({ id, caller, timeoutMs }: Member): Promise<StoredBackup[]> {
   return (await caller.unary(BackupsRpc.listBackups, { nodeId: id }, { timeoutMs })).backups;
 }
 
 export async function list(session: Session, name: string | undefined, { output }: OutputOptions): Promise<void> {
   const members = await membersFor(session, name);
-  const ask = async (member: Target): Promise<StoredBackup[]> => {
+  const ask = async (member: Member): Promise<StoredBackup[]> => {
     if (name !== undefined) return backupsOn(member);
     const isSilent = member.record?.health === Health.HEARTBEAT_TIMEOUT;
     return (isSilent ? Promise.reject(new Error("it sends no heartbeats")) : backupsOn(member)).catch((error) => {

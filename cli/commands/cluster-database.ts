@@ -8,8 +8,10 @@ import { progress } from "../terminal.ts";
 
 const DEFRAGMENT_MS = 20 * 60_000;
 
+export type Member = Pick<Target, "id" | "hostname" | "caller" | "timeoutMs" | "record">;
+
 /** The one that is named, which needs no quorum, or else every consensus member, with the leader last. */
-export async function membersFor(session: Session, name: string | undefined): Promise<Target[]> {
+export async function membersFor(session: Session, name: string | undefined): Promise<Member[]> {
   if (name !== undefined) return [await reachNode(session, name)];
   const { client, timeoutMs } = session;
   const { consensusMembers, leaderId } = await client.unary(ManagementRpc.getClusterInfo, {});
@@ -19,10 +21,10 @@ export async function membersFor(session: Session, name: string | undefined): Pr
     .map((record) => ({ id: record.id, hostname: record.hostname, caller: client, timeoutMs, record }));
 }
 
-const sizeOf = ({ id, caller, timeoutMs }: Target): Promise<DatabaseSize> =>
+const sizeOf = ({ id, caller, timeoutMs }: Member): Promise<DatabaseSize> =>
   caller.unary(UpkeepRpc.getDatabaseSize, { nodeId: id }, { timeoutMs });
 
-function showSizes({ output }: OutputOptions, members: readonly Target[], sizes: readonly DatabaseSize[]): void {
+function showSizes({ output }: OutputOptions, members: readonly Member[], sizes: readonly DatabaseSize[]): void {
   const row = ({ nodeId, usedBytes, fileBytes, quotaBytes }: DatabaseSize, index: number): string[] => [
     members[index]?.hostname ?? nodeId,
     ...[usedBytes, fileBytes, quotaBytes].map(formatMebibytes),

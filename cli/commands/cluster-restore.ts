@@ -22,7 +22,7 @@ import { LOOK_MS, NotYet, waitUntil } from "../waiting.ts";
 import { contextIfAny } from "./cluster-backups.ts";
 
 const LEADER_PATIENCE_MS = 3000;
-const AFTERWARDS = `Surviving nodes rejoin by themselves; "cairnctl node redirect NODE --endpoint ADDRESS" fetches one that has moved.
+const AFTERWARDS = `Surviving workers rejoin by themselves. "cairnctl node redirect NODE" fetches a former member, or a node that has moved.
 Remove lost nodes with "node decommission" and "node delete", and give more nodes the consensus role.`;
 
 interface RestoreFlags extends BackupTrust {
@@ -74,6 +74,7 @@ async function send(node: Caller, backup: CheckedBackup, timeoutMs: number): Pro
   try {
     for await (const _ of node.stream(RecoveryRpc.restoreCluster, requests(), { timeoutMs }));
   } catch (error) {
+    if (failedWith(error, Code.INVALID_ARGUMENT, Code.FAILED_PRECONDITION)) throw error;
     throw new Error(`The restore did not finish: ${messageOf(error)}\nIt is safe to run this command again.`);
   }
 }

@@ -8,8 +8,10 @@ import type { Scope } from "../runtime/scope.ts";
 import type { Connection } from "./connection.ts";
 import type { NodeStateStore } from "./node-state.ts";
 
-/** Long enough for an election, or for members that start together to find each other. */
+/** Far longer than an election. */
 const PATIENCE_MS = 10_000;
+/** A second cluster that has not called for so long is taken to be gone. */
+const RIVAL_GONE_MS = 60_000;
 const MAX_ENTRIES = 64;
 
 const { announceEpoch, redirectNode } = RecoveryRpc;
@@ -23,8 +25,8 @@ function directoryFaults({ nodes }: Directory): string[] {
 }
 
 /**
- * Lets the node be told where its cluster is. By itself it leaves only a cluster that has no leader: a restore that
- * was meant as a drill must not take a working cluster apart.
+ * Lets the node be told where its cluster is. By itself it leaves only a cluster that has no leader, and a consensus
+ * member never does: a restore that was meant as a drill must not take a working cluster apart, nor delete its state.
  */
 export function serveRedirection(scope: Scope, routes: Routes, store: NodeStateStore, connection: Connection): void {
   const ownEpoch = (): number => store.current.get().view?.directory?.epoch ?? 0;
@@ -32,6 +34,9 @@ export function serveRedirection(scope: Scope, routes: Routes, store: NodeStateS
   connection.confirmed.subscribe(scope.signal, () => {
     changedAt = performance.now();
   });
+
+  const forgetRival = setTimeout(() => scope.healthy(), RIVAL_GONE_MS);
+  scope.defer(() => clearTimeout(forgetRival));
 
   const follow = async (directory: Directory): Promise<Record<string, never>> => {
     refuseFaults(directoryFaults(directory));
@@ -57,10 +62,13 @@ export function serveRedirection(scope: Scope, routes: Routes, store: NodeStateS
       const directory = caCertificate.length > 0 && announcedDirectory(announcement, caCertificate);
       if (!directory) throw new RpcError(Code.PERMISSION_DENIED, "the cluster's CA did not sign this announcement");
       if (directory.epoch === ownEpoch()) return {};
-      if (directory.epoch > ownEpoch() && connection.confirmed.get()) {
+      const { view } = store.current.get();
+      const isMember = view?.directory?.nodes.some(({ id }) => id === view.node?.id);
+      if (directory.epoch > ownEpoch() && (isMember || connection.confirmed.get())) {
         const at = directory.nodes.map(({ address }) => address).join(", ");
+        forgetRival.refresh();
         scope.problem(`a second cluster with this CA is running at ${at}, restored or rebuilt from this one`);
-        throw new RpcError(Code.FAILED_PRECONDITION, "this node is working with a leader of an earlier epoch");
+        throw new RpcError(Code.FAILED_PRECONDITION, "this node stays in its earlier epoch until it is redirected");
       }
       if (performance.now() - changedAt < PATIENCE_MS)
         throw new RpcError(Code.UNAVAILABLE, "still looking for a leader");

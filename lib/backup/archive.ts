@@ -26,6 +26,9 @@ export interface Manifest {
   readonly ownerPublicKey: Uint8Array;
   /** See `ownerProof`. */
   readonly proof: Uint8Array;
+  /** What the disk of the node that it is restored on must be like: values of TpmMode and StorageSecurityPolicy. */
+  readonly tpmMode: number;
+  readonly storageSecurityPolicy: number;
   readonly snapshotBytes: number;
 }
 
@@ -53,7 +56,9 @@ function renderManifest({ caCertificate, ownerPublicKey, proof, ...plain }: Mani
 
 function parseManifest(line: Buffer): Manifest {
   try {
-    const { format, time, nodeId, epoch, caCertificate, ownerPublicKey, proof, snapshotBytes } = JSON.parse(`${line}`);
+    const { format, time, nodeId, epoch, caCertificate, ownerPublicKey, proof, snapshotBytes, ...rest } = JSON.parse(
+      `${line}`,
+    );
     if (Number.isInteger(format) && format > FORMAT) {
       throw new BadBackupError(`has format ${format}, and this version of Cairn reads only format ${FORMAT}`);
     }
@@ -62,7 +67,16 @@ function parseManifest(line: Buffer): Manifest {
     const isSound = format === FORMAT && ca.publicKey.asymmetricKeyType === "ed25519" && Date.parse(time) >= 0;
     if (isSound && isCount(epoch, 2 ** 32 - 2) && isCount(snapshotBytes, MAX_SNAPSHOT_BYTES)) {
       const keys = { ownerPublicKey: Buffer.from(ownerPublicKey, "base64"), proof: Buffer.from(proof, "base64") };
-      return { time: new Date(time), nodeId: String(nodeId), epoch, caCertificate: ca.raw, snapshotBytes, ...keys };
+      const policy = { tpmMode: Number(rest.tpmMode), storageSecurityPolicy: Number(rest.storageSecurityPolicy) };
+      return {
+        time: new Date(time),
+        nodeId: String(nodeId),
+        epoch,
+        caCertificate: ca.raw,
+        snapshotBytes,
+        ...keys,
+        ...policy,
+      };
     }
   } catch (error) {
     if (error instanceof BadBackupError) throw error;

@@ -1,5 +1,6 @@
 import type { LocalNode } from "../../init/plugin.ts";
 import type { Bytes } from "../../lib/backup/archive.ts";
+import { withDefaults } from "../../lib/configuration.ts";
 import { keyPairFromSeed } from "../../lib/identity.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
 import type { Consensus } from "../consensus/api.ts";
@@ -26,6 +27,17 @@ export async function* takeBackup(
   const { caCertificate, caKey, ownerPublicKey, claimSecret, epoch } = cluster;
   const { bytes: snapshotBytes, chunks } = await consensus.snapshot(signal);
   const proof = ownerProof(claimSecret, caCertificate);
-  const manifest = { time, nodeId: node.id, epoch, caCertificate, ownerPublicKey, proof, snapshotBytes };
+  const { tpmMode, storageSecurityPolicy } = withDefaults(cluster.configuration);
+  const manifest = {
+    time,
+    nodeId: node.id,
+    epoch,
+    caCertificate,
+    ownerPublicKey,
+    proof,
+    tpmMode,
+    storageSecurityPolicy,
+    snapshotBytes,
+  };
   yield* encrypt(writeArchive(manifest, chunks, keyPairFromSeed(caKey)), ownerPublicKey);
 }

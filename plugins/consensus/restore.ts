@@ -5,6 +5,7 @@ import { claimProof } from "../../lib/certificates.ts";
 import { nextEpoch } from "../../lib/epoch.ts";
 import { sameBytes, toMillis } from "../../lib/protobuf.ts";
 import { Code, RpcError, refuseFaults } from "../../lib/rpc/status.ts";
+import { protectionFault } from "../../lib/storage-policy.ts";
 import { type BootstrapParameters, RecoveryRpc, type RestoreClusterRequest } from "../../proto/generated/index.ts";
 import type { MemberState } from "./member-state.ts";
 import { FOUNDER } from "./peer-authority.ts";
@@ -47,6 +48,11 @@ export async function awaitRestore(
       const manifest = await receive(archive(), state.incoming);
       if (!sameBytes(manifest.ownerPublicKey, ownerPublicKey)) {
         refuseFaults(["the backup is of a cluster with another owner than this node's parameters name"]);
+      }
+      const unfit = protectionFault(manifest, node.status.get().storage);
+      if (unfit) {
+        const remedy = 'boot it again, blank, with the cluster\'s settings in "params bootstrap --restore --set"';
+        throw new RpcError(Code.FAILED_PRECONDITION, `this node cannot hold the cluster: ${unfit}; ${remedy}`);
       }
       const epoch = nextEpoch(manifest.epoch, nowMs || Date.now());
       const seed = { path: state.incoming, checksummed: true, incarnation: FOUNDER, previousEpoch: manifest.epoch };

@@ -13,12 +13,13 @@ const AT_ONCE = 32;
 
 /**
  * Tells the nodes that this leader does not hear from where the cluster is: after a restore they may know of no
- * control-plane node that is left. One that answers that it has a leader shows that there are two clusters.
+ * control-plane node that is left. One that declines is a former member, or has a leader among those.
  */
 export async function heraldEpoch(scope: Scope, { state, presence }: Term, self: LocalNode): Promise<never> {
-  const isWithRival = async ({ id, status }: Node): Promise<boolean> => {
+  const isWithRival = async (node: Node): Promise<boolean> => {
+    const { id, status } = node;
     const credentials = self.credentials.get();
-    if (!credentials || !status?.externalAddress) return false;
+    if (!credentials || !status?.externalAddress || presence.healthOf(node) === Health.HEALTHY) return false;
     const channel = new Channel({ host: status.externalAddress, port: API_PORT }, credentials, id);
     const announcement = announcementOf(state.directory.get(), state.authority.keys);
     return channel
@@ -43,7 +44,8 @@ export async function heraldEpoch(scope: Scope, { state, presence }: Term, self:
     if (rivals.length === 0) scope.healthy();
     else {
       scope.problem(
-        'a second cluster with this CA is running; "cairnctl node redirect NODE" brings a node over from it: ' +
+        "nodes from before the last restore or rebuild may run a second cluster with this CA; " +
+          '"cairnctl node redirect NODE" brings each over: ' +
           rivals.sort().join(", "),
       );
     }

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import t from "tap";
 import { ownerPath } from "../../cli/owner.ts";
 import { parseParameters } from "../../lib/parameters/parse.ts";
-import { Health } from "../../proto/generated/index.ts";
+import { Health, ManagementRpc } from "../../proto/generated/index.ts";
 import { startCairnctl } from "../harness/cairnctl.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { buildBusybox, isReady, Kubectl, webPod } from "../harness/kubernetes.ts";
@@ -28,8 +28,8 @@ const containerId = async () => (await kubectl.readyPods("app=web", 1))[0].statu
 await cairnctl("local", "load", (await buildBusybox()).archive);
 const pod = { apiVersion: "v1", kind: "Pod", metadata: { name: "web", labels: { app: "web" } }, spec: webPod() };
 await until("the pod to be accepted", () => kubectl.apply(configMap("before"), pod).then(() => true));
-    const restoring = await cairnctl("params", "bootstrap", "--restore", "--owner", ownerPath(local.directory));
-    const blank = await cluster.addNode({ parameters: parseParameters("", Buffer.from(restoring)), until: "booted" });
+const restoring = await cairnctl("params", "bootstrap", "--restore", "--owner", ownerPath(local.directory));
+const blank = await cluster.addNode({ parameters: parseParameters("", Buffer.from(restoring)), until: "booted" });
 const container = await containerId();
 
 await t.test("scheduled backups reach the disk and the bucket, and only the newest are kept", async (t) => {
@@ -121,11 +121,12 @@ await t.test("a restore that loses power can be repeated, and brings back the ob
   t.equal(await containerId(), container, "the pod never stopped");
 });
 
-await t.test("the former member, back with a quorum of its own, is named and can be brought over", async (t) => {
+await t.test("the former member, which is a quorum by itself, is named and can be brought over", async (t) => {
   await local.start(m1.name);
-  await until("health to name it", async () => /a second cluster with this CA is running/.test(await problems()));
-  const { directory } = await cluster.json("cluster", "info");
-  t.equal(directory.nodes.length, 1);
+  const restored = cluster.channelTo(blank);
+  const problems = async () => (await restored.unary(ManagementRpc.getClusterHealth, {})).problems.join("\n");
+  await until("health to name it", async () => /may run a second cluster with this CA.*: m1$/m.test(await problems()));
+  t.ok(existsSync(join(m1.data, "plugins/consensus/etcd")), "it keeps its state until the operator says otherwise");
   await cairnctl("node", "redirect", "m1", "--yes");
   await until("its copy of the state to go", () => !existsSync(join(m1.data, "plugins/consensus/etcd")));
   await cluster.waitForHealth();

@@ -96,8 +96,10 @@ await t.test("a survivor is rebuilt into the only member, and only once the quor
   await until("a backup after a power cut", () => cairnctl("cluster", "backup", join(scratch, "rebuilt.age")));
 });
 
-await t.test("a former member comes back as a plain node, and can be a member again", async (t) => {
+await t.test("a former member is brought back as a plain node, and can be a member again", async (t) => {
   await local.start(m3.name);
+  await until("health to name it", async () => /may run a second cluster with this CA.*: m3$/m.test(await problems()));
+  await cairnctl("node", "redirect", "m3", "--yes");
   await until("m3 to rejoin", async () => (await cluster.record(m3)).health === Health.HEALTHY);
   await until("its stale data to go", () => !existsSync(join(m3.data, "plugins/consensus/etcd")));
   await cluster.setRoles(m3, { consensus: true });

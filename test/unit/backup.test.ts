@@ -36,6 +36,8 @@ function archiveOf({ ca = ours, signer = ca, secret = owner.claimSecret }) {
     time: new Date(0),
     nodeId: "n",
     epoch: 3,
+    tpmMode: 1,
+    storageSecurityPolicy: 2,
     caCertificate: ca.certificate,
     ownerPublicKey: owner.keys.publicKey,
     proof: ownerProof(secret, ca.certificate),
@@ -50,7 +52,7 @@ t.test("the owner gets back the snapshot and its manifest", async (t) => {
   const parts = [];
   const manifest = await readArchive(decrypt(pieces(good, 777), owner.keys), (chunk) => void parts.push(chunk));
   t.ok(Buffer.concat(parts).equals(snapshot));
-  t.has(manifest, { epoch: 3, nodeId: "n", snapshotBytes: snapshot.length });
+  t.has(manifest, { epoch: 3, nodeId: "n", tpmMode: 1, storageSecurityPolicy: 2, snapshotBytes: snapshot.length });
 });
 
 t.test("a backup with any bit flipped, or cut or lengthened anywhere, is refused", async (t) => {
