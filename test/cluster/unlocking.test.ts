@@ -75,7 +75,7 @@ t.test("an enrolled worker's disk waits for its cluster, and opens once that ans
 t.test("the owner of the cluster can compute the recovery key of a node that registered", async (t) => {
   const keyring = new Keyring(luks, noTpm, await luks.header());
   const { recovery } = keyring.header.get().record.slots.find((slot) => slot.recovery);
-  t.ok(await keyring.openWithRecoveryKey(root, recoveryKeyFor(cluster.context.credentials.keys, recovery)));
+  t.ok(await keyring.openWithRecoveryKey(root, await recoveryKeyFor(cluster.context.credentials.keys, recovery)));
 });
 
 t.test("the control plane passes on to a locked node only the calls that recover it", async (t) => {

@@ -30,7 +30,7 @@ const WAYS = {
   cluster: (keyring) => keyring.openWithCluster(scope, clusterUnlockKey),
   recovery: async (keyring) =>
     keyring.slot(RECOVERY) &&
-    keyring.openWithRecoveryKey(scope, recoveryKeyFor(owner, keyring.slot(RECOVERY).recovery)),
+    keyring.openWithRecoveryKey(scope, await recoveryKeyFor(owner, keyring.slot(RECOVERY).recovery)),
 };
 
 async function boot(luks) {
@@ -115,9 +115,12 @@ t.test("a worker's header holds none of its secrets, and a wrong key opens nothi
   const locked = await boot(luks);
   const { recovery } = locked.slot(RECOVERY);
   t.notOk(await locked.openWithCluster(scope, randomBytes(32)));
-  t.notOk(await locked.openWithRecoveryKey(scope, recoveryKeyFor(generateKeyPair(), recovery)), "another owner's");
   t.notOk(
-    await locked.openWithRecoveryKey(scope, recoveryKeyFor(owner, { ...recovery, nodeId: "x" })),
+    await locked.openWithRecoveryKey(scope, await recoveryKeyFor(generateKeyPair(), recovery)),
+    "another owner's",
+  );
+  t.notOk(
+    await locked.openWithRecoveryKey(scope, await recoveryKeyFor(owner, { ...recovery, nodeId: "x" })),
     "another node's",
   );
 });

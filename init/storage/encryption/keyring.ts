@@ -206,7 +206,7 @@ export class Keyring {
     if (step.action === "seal") return this.#seal(scope, wishes);
 
     const { kind, number } = step;
-    const { key, ...details } = this.#newKey(kind, wishes);
+    const { key, ...details } = await this.#newKey(kind, wishes);
     await this.#luks.addSlot(scope, this.#volumeKey, { number, key });
     await this.#record(scope, wishes, (record) => {
       record.slots = [
@@ -217,9 +217,9 @@ export class Keyring {
     if (kind === RECOVERY) this.#recoveryWasUsed = false;
   }
 
-  #newKey(kind: KeySlotKind, { node, clusterUnlockKey }: Wishes): { key: Uint8Array } & Init<KeySlot> {
+  async #newKey(kind: KeySlotKind, { node, clusterUnlockKey }: Wishes): Promise<{ key: Uint8Array } & Init<KeySlot>> {
     if (kind === RECOVERY) {
-      const { key, challenge } = newRecoveryKey(node.id ?? "", node.ownerPublicKey ?? NONE);
+      const { key, challenge } = await newRecoveryKey(node.id ?? "", node.ownerPublicKey ?? NONE);
       return { key, recovery: challenge };
     }
     const [secret, salt] = [this.#unsealed?.secret, randomBytes(KEY_BYTES)];
