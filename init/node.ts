@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { API_PORT } from "../lib/endpoint.ts";
 import { generateKeyPair, nodeIdFor } from "../lib/identity.ts";
 import { ClockRpc, NodeNetworkRpc, type NodeParameters, NodeServiceRpc } from "../proto/generated/index.ts";
@@ -15,6 +16,7 @@ import type { Summary } from "./console/layout.ts";
 import { takeInventory } from "./insight/inventory.ts";
 import { LogArchive } from "./insight/log-archive.ts";
 import type { Machine } from "./machine/machine.ts";
+import { membersIn } from "./membership/contacts.ts";
 import { diskWishes } from "./membership/disk-wishes.ts";
 import { foundingOf } from "./membership/enrolment.ts";
 import { Membership } from "./membership/membership.ts";
@@ -226,7 +228,8 @@ export async function runNode(
     provisional: () => provisionalIdentity(keys, parameters()),
   });
   routes.serve(root, ClockRpc, { getTime: () => clock.reading() });
-  root.run("clock", (scope) => clock.run(scope, membership));
+  const voters = derive(root.signal, [view], () => membersIn(id, view.get()), isDeepStrictEqual);
+  root.run("clock", (scope) => clock.run(scope, membership, voters));
   root.run("roster", (scope) => rememberRoster(scope, esp, view));
   root.run("log-archive", (scope) => archive.run(scope));
   const trials = new NetworkTrials(network, settingsIn(root.signal, store, keyring));

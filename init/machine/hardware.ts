@@ -52,7 +52,7 @@ export function hardwareMachine(kernel: Kernel, version: string, bootDisk: strin
     bootSlot: process.env.CAIRN_BOOT_SLOT === "b" ? "b" : "a",
     consoles: openConsoles(kernel),
     devices,
-    wallClock: { isSynchronised: () => kernel.isTimeSynchronised(), set: (ms) => kernel.setTime(ms) },
+    wallClock: { now: Date.now, isSynchronised: () => kernel.isTimeSynchronised(), set: (ms) => kernel.setTime(ms) },
     uptime,
     async prepare() {
       sendLastWordsToKernelLog(kernel);

@@ -22,6 +22,7 @@ export interface DutyOptions {
 
 /** The kernel's time of day. */
 export interface WallClock {
+  now(): number;
   /** Whether a time server is keeping it right. */
   isSynchronised(): boolean;
   set(ms: number): void;

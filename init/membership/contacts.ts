@@ -23,10 +23,15 @@ export function seedContacts(seeds: readonly string[]): Contact[] {
   return seeds.map((seed) => ({ endpoint: parseEndpoint(seed) }));
 }
 
+/** The control plane's nodes. */
+export function membersIn(self: string, view: ClusterView | null): Contact[] {
+  const known = (view?.directory?.nodes ?? []).filter(({ id, address }) => id === self || address !== "");
+  return known.map(({ id, address }) => contactOf(self, id, address));
+}
+
 /** The directory's nodes, and the seeds too: a seed may be a name that outlives them all. */
 export function contactsIn(self: string, view: ClusterView | null): Contact[] {
-  const known = (view?.directory?.nodes ?? []).filter(({ id, address }) => id === self || address !== "");
-  const contacts = known.map(({ id, address }) => contactOf(self, id, address));
+  const contacts = membersIn(self, view);
   const isNew = ({ endpoint }: Contact): boolean =>
     !contacts.some((other) => other.endpoint.host === endpoint.host && other.endpoint.port === endpoint.port);
   return [...contacts, ...seedContacts(view?.seeds ?? []).filter(isNew)];

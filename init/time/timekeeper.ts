@@ -1,16 +1,15 @@
 import { join } from "node:path";
-import { isDeepStrictEqual } from "node:util";
 import type { Credentials } from "../../lib/certificates.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { fromMillis, type Init, toMillis } from "../../lib/protobuf.ts";
 import { Channel } from "../../lib/rpc/channel.ts";
 import { type ClockReading, ClockRpc, StoredClock } from "../../proto/generated/index.ts";
 import type { WallClock } from "../machine/machine.ts";
-import { type Contact, contactsIn } from "../membership/contacts.ts";
+import type { Contact } from "../membership/contacts.ts";
 import type { Membership } from "../membership/membership.ts";
 import type { ClusterClock } from "../registry/built-in-services.ts";
 import type { Scope } from "../runtime/scope.ts";
-import { derive, nextChange, Value } from "../runtime/value.ts";
+import { nextChange, Value, type Watchable } from "../runtime/value.ts";
 import { StateFile } from "../storage/state-file.ts";
 import { believe, EARLIEST_MS, type Grounds, guessAtBoot, nextFloor, type Reading } from "./belief.ts";
 
@@ -24,10 +23,13 @@ const OWNER_ERROR_MS = 15_000;
 const GUESSED =
   "the hardware clock was wrong and the time is a guess; set time.servers, or run `cairnctl cluster claim`";
 
+type Self = Pick<Membership, "id" | "credentials">;
+
 async function readClock(
   signal: AbortSignal,
   { endpoint, nodeId }: Contact,
   credentials: Credentials,
+  clock: WallClock,
 ): Promise<Reading | undefined> {
   const channel = new Channel(endpoint, credentials, nodeId, { undated: true });
   const asked = performance.now();
@@ -36,7 +38,7 @@ async function readClock(
   if (!answer?.time) return undefined;
   const errorMs = (performance.now() - asked) / 2;
   const confirmedAgoMs = answer.confirmedAgo ? toMillis(answer.confirmedAgo) : undefined;
-  return { offsetMs: toMillis(answer.time) + errorMs - Date.now(), errorMs, confirmedAgoMs, guessed: answer.guessed };
+  return { offsetMs: toMillis(answer.time) + errorMs - clock.now(), errorMs, confirmedAgoMs, guessed: answer.guessed };
 }
 
 /**
@@ -63,9 +65,9 @@ export class Timekeeper implements ClusterClock {
     if (!this.#clock) return;
     const stored = await this.#file.read().catch((error) => log.warn("%s", messageOf(error)));
     this.#floor.ms = stored?.floor ? toMillis(stored.floor) : 0;
-    const guess = this.#clock.isSynchronised() ? undefined : guessAtBoot(Date.now(), this.#floor.ms);
+    const guess = this.#clock.isSynchronised() ? undefined : guessAtBoot(this.#now(), this.#floor.ms);
     if (guess === undefined) return;
-    log.warn("the hardware clock says %s, which has passed", new Date().toISOString());
+    log.warn("the hardware clock says %s, which has passed", new Date(this.#now()).toISOString());
     this.#clock.set(guess);
     this.#state.guessed = true;
   }
@@ -73,7 +75,7 @@ export class Timekeeper implements ClusterClock {
   reading(): Init<ClockReading> {
     const { confirmedAgoMs, guessed } = this.#grounds();
     const confirmedAgo = confirmedAgoMs === undefined ? undefined : fromMillis(confirmedAgoMs);
-    return { time: fromMillis(Date.now()), confirmedAgo, guessed };
+    return { time: fromMillis(this.#now()), confirmedAgo, guessed };
   }
 
   async settled(signal: AbortSignal): Promise<void> {
@@ -82,23 +84,22 @@ export class Timekeeper implements ClusterClock {
 
   vouch(ownerMs: number): void {
     if (ownerMs < EARLIEST_MS) return;
-    const reading = { offsetMs: ownerMs - Date.now(), errorMs: OWNER_ERROR_MS, confirmedAgoMs: 0, guessed: false };
+    const reading = { offsetMs: ownerMs - this.#now(), errorMs: OWNER_ERROR_MS, confirmedAgoMs: 0, guessed: false };
     this.#adopt(believe(this.#grounds(), false, [reading]));
     if (this.#clock) this.#state.confirmedAt = performance.now();
     this.#vouched.set(reading);
   }
 
-  /** The runnable. */
-  async run(scope: Scope, { id, view, credentials }: Pick<Membership, "id" | "view" | "credentials">): Promise<void> {
+  /** The runnable. `voters` are the control plane's nodes. */
+  async run(scope: Scope, { id, credentials }: Self, voters: Watchable<readonly Contact[]>): Promise<void> {
     const { signal } = scope;
     scope.healthy();
-    if (!this.#clock) return scope.done();
-    const members = (): Contact[] => contactsIn(id, view.get()).filter(({ nodeId }) => nodeId);
-    const voters = derive(signal, [view], members, isDeepStrictEqual);
+    const clock = this.#clock;
+    if (!clock) return scope.done();
     for (;;) {
       const [own, vouched] = [credentials.get(), this.#vouched.get()];
-      const others = own && !this.#clock.isSynchronised() ? voters.get().filter(({ nodeId }) => nodeId !== id) : [];
-      const asked = own ? await Promise.all(others.map((contact) => readClock(signal, contact, own))) : [];
+      const others = own && !clock.isSynchronised() ? voters.get().filter(({ nodeId }) => nodeId !== id) : [];
+      const asked = own ? await Promise.all(others.map((contact) => readClock(signal, contact, own, clock))) : [];
       signal.throwIfAborted();
       // The owner's word may have stepped the clock that these offsets were measured against.
       if (vouched !== this.#vouched.get()) continue;
@@ -117,6 +118,10 @@ export class Timekeeper implements ClusterClock {
     }
   }
 
+  #now(): number {
+    return this.#clock?.now() ?? Date.now();
+  }
+
   #grounds(): Grounds {
     if (this.#clock?.isSynchronised() ?? true) return { confirmedAgoMs: 0, guessed: false };
     const { confirmedAt, guessed } = this.#state;
@@ -124,7 +129,7 @@ export class Timekeeper implements ClusterClock {
   }
 
   #adopt({ stepMs, confirmedAgoMs, guessed }: Grounds & { stepMs: number }): void {
-    if (stepMs !== 0) this.#clock?.set(Date.now() + stepMs);
+    if (stepMs !== 0) this.#clock?.set(this.#now() + stepMs);
     const confirmedAt = confirmedAgoMs === undefined ? undefined : performance.now() - confirmedAgoMs;
     this.#state = { confirmedAt, guessed };
   }
@@ -132,7 +137,7 @@ export class Timekeeper implements ClusterClock {
   async #storeFloor(): Promise<void> {
     const { ms, at, stored } = this.#floor;
     const now = performance.now();
-    const next = nextFloor(ms, now - at, Date.now(), this.#grounds());
+    const next = nextFloor(ms, now - at, this.#now(), this.#grounds());
     if (stored && Math.abs(next - ms) < STORE_EVERY_MS) return;
     await this.#file.write({ floor: fromMillis(next) });
     this.#floor = { ms: next, at: now, stored: true };

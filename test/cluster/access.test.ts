@@ -2,9 +2,18 @@ import { readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import t from "tap";
 import { createAuthority, issue, userProfile } from "../../lib/authority.ts";
+import { parseEndpoint } from "../../lib/endpoint.ts";
 import { generateKeyPair } from "../../lib/identity.ts";
+import { peekCertificates } from "../../lib/rpc/first-contact.ts";
 import { FORWARDED_FOR } from "../../lib/rpc/method.ts";
-import { CuratorRpc, HealthRpc, ManagementRpc, NodeServiceRpc, UsersRpc } from "../../proto/generated/index.ts";
+import {
+  CuratorRpc,
+  HealthRpc,
+  MachineState,
+  ManagementRpc,
+  NodeServiceRpc,
+  UsersRpc,
+} from "../../proto/generated/index.ts";
 import { cairnctl, outputOf, startCluster } from "../harness/cluster.ts";
 import { collect, lightNode, refusal } from "../harness/light-nodes.ts";
 import { scratch, waitFor } from "../harness/machines.ts";
@@ -158,4 +167,15 @@ t.test("revocation ends streams on every node, forwarded ones too, and outlasts 
     await waitFor(`${node.name} to answer a user`, () => statusAt(node, kept), { cluster: local });
     t.match(await refusal(statusAt(node, eve)), /^UNAUTHENTICATED: .*revoked/);
   }
+
+  await local.kill(worker.name);
+  await writeFile(join((await local.machine(worker.name)).data, "node/node"), "junk");
+  await local.start(worker.name);
+  const askDamaged = async (credentials) => {
+    const { leaf } = await peekCertificates(parseEndpoint(worker.endpoint), 10_000);
+    return statusAt(worker, { ...credentials, caCertificate: leaf.raw });
+  };
+  const { state } = await waitFor("the damaged node to answer a user", () => askDamaged(kept), { cluster: local });
+  t.equal(state, MachineState.MACHINE_STATE_DAMAGED);
+  t.match(await refusal(askDamaged(eve)), /^UNAUTHENTICATED: .*revoked/, "and the loss of the node's state");
 });

@@ -62,6 +62,7 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     Reboot: OPERATORS,
     PowerOff: OPERATORS,
     Reset: ADMINS,
+    Unlock: ADMINS,
   },
   "cairn.v1.NodeUpdate": { InstallUpdate: ADMINS, Rollback: ADMINS },
   "cairn.v1.Recovery": {

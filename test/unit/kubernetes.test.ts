@@ -15,16 +15,16 @@ import { PodNetworkUpdate, StoredPodNetwork } from "../../proto/generated/index.
 const DAY_MS = 86_400_000;
 
 t.test(
-  "a worker asks for certificates after a third of their life or a change of address, not for a slow clock",
+  "a worker asks for certificates after a third of their life or a change of address, or if they last far too long",
   async (t) => {
     const authority = await createAuthority("Test", signingKeys(generateKey()));
     const now = Date.now();
     const profile = { commonName: "kubelet", addresses: ["192.0.2.1"], expires: new Date(now + LIFETIME_MS) };
     const held = { kubeletCertificate: await issue(authority, createPublicKey(generateKey()), profile) };
-    const moments = [0, now, now + 29 * DAY_MS, now + 31 * DAY_MS, now + 400 * DAY_MS];
+    const moments = [now - 31 * DAY_MS, now - DAY_MS, now, now + 29 * DAY_MS, now + 31 * DAY_MS, now + 400 * DAY_MS];
     t.same(
       moments.map((at) => needsCertificates(held, "192.0.2.1", at)),
-      [false, false, false, true, true],
+      [true, false, false, false, true, true],
     );
     t.ok(needsCertificates(held, "192.0.2.2", now));
     t.ok(needsCertificates(null, "192.0.2.1", now));
