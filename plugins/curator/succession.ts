@@ -1,6 +1,7 @@
 import type { ControlPlaneHost } from "../../init/plugin.ts";
-import { ClusterRecord, NodeState, Role, RolePhase } from "../../proto/generated/index.ts";
+import { NodeState, Role, RolePhase } from "../../proto/generated/index.ts";
 import { CONSENSUS_ROLE } from "../consensus/api.ts";
+import { withAccess } from "./access-list.ts";
 import { type ClusterState, CURATOR, type StoredNodeRecord } from "./api.ts";
 import { copyOf, inControlPlane } from "./records.ts";
 import { type Definitions, recordIntent, settle } from "./role-changes.ts";
@@ -65,7 +66,10 @@ export async function succeed(state: ClusterState, { roles }: ControlPlaneHost, 
     const event = { action: "role.revoke", nodeId: record.node.id, detail: CONSENSUS_ROLE };
     await state.change(CURATOR, () => ({ ...storing(dismissed(record, roles)), event }));
   }
-  const cluster = ClusterRecord.create(state.cluster);
+  // The survivor may be a member that was being decommissioned.
+  const cluster = withAccess(state.cluster, (access) => {
+    access.departedNodes = access.departedNodes.filter((departed) => departed.id !== id);
+  });
   cluster.epoch = successor.epoch;
   const event = { action: "cluster.recover", nodeId: id, detail: `epoch ${successor.epoch}` };
   await state.change(CURATOR, () => ({ cluster, event }));
