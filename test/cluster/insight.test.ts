@@ -9,7 +9,7 @@ import { StateFile } from "../../init/storage/state-file.ts";
 import { privateKeyPem } from "../../lib/identity.ts";
 import { parseParameters } from "../../lib/parameters/parse.ts";
 import { EtcdClient } from "../../plugins/consensus/etcd-client.ts";
-import { ClusterRecord, PeerAuthority, StoredNode } from "../../proto/generated/index.ts";
+import { ClusterRecord, NodeRecord, PeerAuthority, StoredNode } from "../../proto/generated/index.ts";
 import { CAIRNCTL } from "../harness/cairnctl.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { scratch, waitFor } from "../harness/machines.ts";
@@ -40,11 +40,14 @@ async function storedSecrets() {
   const secrets = {};
   for (const node of cluster.nodes) {
     const stored = await new StateFile(await inside(local, node, "/data/node/node"), StoredNode, 1).read();
-    for (const key of ["nodeKey", "joinKey", "clusterUnlockKey"]) secrets[`${node.name} ${key}`] = stored[key];
+    for (const key of ["nodeKey", "joinKey"]) secrets[`${node.name} ${key}`] = stored[key];
   }
   const etcd = new EtcdClient(`unix://${await inside(local, m1, "/run/cairn/plugins/consensus/etcd.sock")}`);
   const { kvs } = await etcd.kv.range({ key: Buffer.of(0), range_end: Buffer.of(0) }).finally(() => etcd.disconnect());
   const value = (pattern) => kvs.find(({ key }) => pattern.test(key.toString())).value;
+  for (const { name, nodeId } of cluster.nodes) {
+    secrets[`${name} clusterUnlockKey`] = NodeRecord.decode(value(new RegExp(`nodes/${nodeId}$`))).clusterUnlockKey;
+  }
   const { caKey, claimSecret, ticketKey } = ClusterRecord.decode(value(/curator.cluster$/));
   return { ...secrets, caKey, claimSecret, ticketKey, etcdCaKey: PeerAuthority.decode(value(/pki.*authority/)).caKey };
 }
