@@ -3,10 +3,13 @@ import t from "tap";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { buildBusybox, isReady, Kubectl, webPod } from "../harness/kubernetes.ts";
 
-const cluster = await startCluster(t, { driver: "qemu", workers: 1 });
-const [m1, m2] = cluster.nodes;
-await cluster.setRoles(m1, { "kubernetes-controller": true, "kubernetes-worker": true });
-await cluster.setRoles(m2, { "kubernetes-worker": true });
+const cluster = await startCluster(t, { driver: "qemu" });
+const [m1] = cluster.nodes;
+const give = (...nodeAndRoles) => outputOf(cluster.cairnctl("node", "role", "add", ...nodeAndRoles));
+await give("m1", "kubernetes-controller", "kubernetes-worker");
+// The second machine boots while Kubernetes starts on the first.
+const m2 = await cluster.addNode();
+await give("m2", "kubernetes-worker");
 await cluster.waitForHealth(600_000);
 await outputOf(cluster.cairnctl("local", "load", (await buildBusybox()).archive));
 const kubectl = await new Kubectl(cluster).connect();
