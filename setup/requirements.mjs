@@ -26,6 +26,7 @@ export const REQUIREMENTS = [
   { debian: "mount", programs: ["mount", "umount", "losetup"], purposes: ["write", "sandbox"] },
   { debian: "qemu-system-x86", programs: ["qemu-system-x86_64"], purposes: ["qemu"] },
   { debian: "ovmf", files: ["/usr/share/OVMF", "/usr/share/edk2"], purposes: ["qemu"] },
+  { debian: "swtpm-tools", programs: ["swtpm_setup"], purposes: ["qemu"] },
   { debian: "swtpm", programs: ["swtpm"], purposes: ["qemu"] },
   { debian: "dnsmasq-base", programs: ["dnsmasq"], purposes: FABRIC },
   { debian: "nftables", programs: ["nft"], purposes: FABRIC },

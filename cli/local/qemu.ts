@@ -1,4 +1,4 @@
-import { rm } from "node:fs/promises";
+import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { Duplex } from "node:stream";
 import { portName } from "./address-plan.ts";
@@ -7,7 +7,7 @@ import { consolePath, type Driver, type PoweredMachine } from "./driver.ts";
 import type { Fabric } from "./fabric.ts";
 import { requireFirmware } from "./firmware.ts";
 import { poll } from "./polling.ts";
-import { type Argv, canAccess, type Service } from "./programs.ts";
+import { type Argv, canAccess, run, type Service } from "./programs.ts";
 import { FILES, nicParts, QEMU, qemuArguments } from "./qemu-arguments.ts";
 import { createDisks, writeParameters } from "./qemu-disks.ts";
 import { QemuMonitor } from "./qemu-monitor.ts";
@@ -27,6 +27,19 @@ export function qemuDriver(fabric: Fabric, cluster: string, accelerator: Acceler
 async function startTpm(fabric: Fabric, directory: string): Promise<Service> {
   const socket = join(directory, FILES.tpmSocket);
   await rm(socket, { force: true });
+  if ((await readdir(join(directory, FILES.tpmState))).length === 0) {
+    // The firmware hashes the kernel once for each bank, and swtpm's default is four.
+    await run([
+      "swtpm_setup",
+      "--tpm2",
+      "--config",
+      "/dev/null",
+      "--pcr-banks",
+      "sha256",
+      "--tpmstate",
+      join(directory, FILES.tpmState),
+    ]);
+  }
   const state = ["--tpmstate", `dir=${FILES.tpmState}`];
   const argv: Argv = ["swtpm", "socket", "--tpm2", ...state, "--ctrl", `type=unixio,path=${FILES.tpmSocket}`];
   const tpm = fabric.start("swtpm", argv, directory);
