@@ -21,11 +21,9 @@ export function policyIn(parameters: NodeParameters | null): StoragePolicy {
   return parameters?.bootstrap?.configuration ?? parameters?.register ?? unset;
 }
 
-/** What the policy asks for, of what a machine can do. */
+/** The most that the policy allows of what a machine can do. */
 export function chooseProtection({ tpmMode, storageSecurityPolicy }: StoragePolicy, possible: Protection): Protection {
-  const asked =
-    storageSecurityPolicy === Policy.STORAGE_SECURITY_POLICY_NEEDS_ENCRYPTION || tpmMode === TpmMode.TPM_MODE_REQUIRED;
-  const encrypted = possible.encrypted && asked;
+  const encrypted = possible.encrypted && storageSecurityPolicy !== Policy.STORAGE_SECURITY_POLICY_NEEDS_INSECURE;
   return { encrypted, sealedInTpm: encrypted && possible.sealedInTpm && tpmMode !== TpmMode.TPM_MODE_DISABLED };
 }
 

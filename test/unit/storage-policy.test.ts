@@ -20,15 +20,15 @@ function outcome(policy, machine) {
   return protection.sealedInTpm ? "sealed" : protection.encrypted ? "encrypted" : "plain";
 }
 
-t.test("a sandbox, a machine without a TPM and one with a TPM each do what the policy asks", async (t) => {
+t.test("a sandbox, a machine without a TPM and one with a TPM each do the most that the policy allows", async (t) => {
   for (const [mode, policy, ...expected] of [
-    ["UNSPECIFIED", "UNSPECIFIED", "plain", "plain", "plain"],
-    ["BEST_EFFORT", "PERMISSIVE", "plain", "plain", "plain"],
+    ["UNSPECIFIED", "UNSPECIFIED", "plain", "encrypted", "sealed"],
+    ["BEST_EFFORT", "PERMISSIVE", "plain", "encrypted", "sealed"],
     ["BEST_EFFORT", "NEEDS_ENCRYPTION", "refused", "encrypted", "sealed"],
     ["BEST_EFFORT", "NEEDS_INSECURE", "plain", "plain", "plain"],
     ["REQUIRED", "PERMISSIVE", "refused", "refused", "sealed"],
     ["REQUIRED", "NEEDS_ENCRYPTION", "refused", "refused", "sealed"],
-    ["DISABLED", "PERMISSIVE", "plain", "plain", "plain"],
+    ["DISABLED", "PERMISSIVE", "plain", "encrypted", "encrypted"],
     ["DISABLED", "NEEDS_ENCRYPTION", "refused", "encrypted", "encrypted"],
     ["DISABLED", "NEEDS_INSECURE", "plain", "plain", "plain"],
   ]) {

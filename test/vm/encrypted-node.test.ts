@@ -2,7 +2,6 @@
 import { join } from "node:path";
 import t from "tap";
 import { ensureOwner, ownerPath } from "../../cli/owner.ts";
-import { TpmMode } from "../../proto/generated/index.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { consoleEnd, waitForSummary } from "../harness/console.ts";
 import { clearTpm, copyOfHeader, foundOnDisk, opensWith, slotsIn, waitForKeySlots } from "../harness/disks.ts";
@@ -11,8 +10,7 @@ import { consoleText, scratch, waitFor } from "../harness/machines.ts";
 const ALL = ["local", "cluster", "recovery"];
 const MARKER = `marker-${crypto.randomUUID()}`;
 
-const configuration = { tpmMode: TpmMode.TPM_MODE_REQUIRED };
-const cluster = await startCluster(t, { driver: "qemu", configuration, machine: { tpm: true } });
+const cluster = await startCluster(t, { driver: "qemu", machine: { tpm: true } });
 const { local } = cluster;
 const [node] = cluster.nodes;
 const printKey = async () => (await outputOf(cluster.cairnctl("node", "unlock", "m1", "--print-key"))).trim();
@@ -24,7 +22,7 @@ async function markerOnceHealthy() {
   return (await cluster.record(node)).labels.marker;
 }
 
-t.test("the disk is encrypted, and its key is sealed in the TPM", async (t) => {
+t.test("by default the disk is encrypted, and its key is sealed in the TPM", async (t) => {
   const sheet = await outputOf(cluster.cairnctl("node", "describe", "m1"));
   t.match(sheet, /Storage: +encrypted \(LUKS2\)\nTPM: +seals the node's key\nKey slots: +local, cluster, recovery\n/);
   t.match(await outputOf(cluster.cairnctl("node", "unlock", "m1")), /is not locked/);
