@@ -77,7 +77,7 @@ async function main(machine: Machine): Promise<void> {
       if (status.externalAddress) reached("network ready");
     });
 
-    const { runNode, runDamagedNode } = await import("./node.ts");
+    const { runNode } = await import("./node.ts");
     const show = (rows: Partial<Summary>): void => standing.set(rows);
     const booted = { ...boot, machine, supervisor, logs, shutdown, storage, esp: disk.esp, network, reached, show };
     await (await import("./locked-node.ts")).runWhileLocked(booted);
@@ -86,7 +86,8 @@ async function main(machine: Machine): Promise<void> {
       progress,
       (now) => (now.phase === "ready" || now.phase === "damaged") && now,
     );
-    if (opened.phase === "damaged") return runDamagedNode(booted, opened.parameters);
+    if (opened.phase === "damaged")
+      return (await import("./damaged-node.ts")).runDamagedNode(booted, opened.parameters);
     machine.setHostname(settings.get().hostname);
     reached("storage ready");
     await runNode(booted, opened, await plugins());

@@ -29,16 +29,10 @@ async function startTpm(fabric: Fabric, directory: string): Promise<Service> {
   await rm(socket, { force: true });
   if ((await readdir(join(directory, FILES.tpmState))).length === 0) {
     // The firmware hashes the kernel once for each bank, and swtpm's default is four.
-    await run([
-      "swtpm_setup",
-      "--tpm2",
-      "--config",
-      "/dev/null",
-      "--pcr-banks",
-      "sha256",
-      "--tpmstate",
-      join(directory, FILES.tpmState),
-    ]);
+    await run(
+      ["swtpm_setup", "--tpm2", "--config", "/dev/null", "--pcr-banks", "sha256", "--tpmstate", FILES.tpmState],
+      { cwd: directory },
+    );
   }
   const state = ["--tpmstate", `dir=${FILES.tpmState}`];
   const argv: Argv = ["swtpm", "socket", "--tpm2", ...state, "--ctrl", `type=unixio,path=${FILES.tpmSocket}`];
