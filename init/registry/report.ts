@@ -31,7 +31,9 @@ export function reportOf(
   plugins: readonly PluginStatus[],
   faults: readonly string[],
 ): Pick<NodeReport, "healthyRoles" | "problems"> {
-  const unsettled = plugins.filter(({ state }) => state !== "healthy" && state !== "off");
+  const isExplained = ({ name, state }: PluginStatus): boolean =>
+    state === "starting" && faults.some((fault) => isUnder(fault.split(":", 1)[0] ?? "", `${ROLE_SCOPE}.${name}`));
+  const unsettled = plugins.filter((plugin) => !["healthy", "off"].includes(plugin.state) && !isExplained(plugin));
   return {
     healthyRoles: plugins.filter(({ state }) => state === "healthy").map(({ name }) => name),
     problems: [

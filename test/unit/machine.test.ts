@@ -33,7 +33,7 @@ t.test("a shutdown reaches its end though every step hangs or fails, and the fir
   t.same(
     logs.read({ prefix: "", level: "warn" }).map(({ message }) => message),
     [
-      "gave up stopping the plugins after 60 s",
+      "gave up stopping the plugins after 300 s",
       "role.a is stuck; going on without it",
       "killing the processes that ignored SIGTERM",
       "ending the remaining processes failed: some outlived SIGKILL",

@@ -144,13 +144,13 @@ t.test("a start that throws is repeated with backoff, and holds up no other plug
   t.equal(happened(), "start apart, stop apart, start apart, stop apart");
   t.strictSame(report(), {
     healthyRoles: ["top", "middle", "base"],
-    problems: ["role.apart: broken", "apart is starting"],
+    problems: ["role.apart: broken"],
   });
 });
 
 t.test("a problem that start reports outlasts its return", async (t) => {
   const { report } = await running({ apart: { start: (scope) => scope.problem("no TPM") } });
-  t.strictSame(report().problems, ["role.apart: no TPM", "apart is starting"]);
+  t.strictSame(report().problems, ["role.apart: no TPM"]);
 });
 
 t.test("a plugin cannot offer a service that it did not declare", async (t) => {
