@@ -44,6 +44,7 @@ export async function join(
     try {
       unlockKey.set(await fetchUnlockKey(scope.signal, id, contacts.get(), credentials));
       scope.log.info("joined");
+      scope.healthy();
       await nextChange(scope.signal, [doubts]);
     } catch (error) {
       if (!(error instanceof RpcError)) throw error;
@@ -55,6 +56,7 @@ export async function join(
         });
         return scope.done();
       }
+      if (failedWith(error, Code.NOT_FOUND)) scope.problem(messageOf(error));
       await nextChange(scope.signal, [contacts], ASK_AGAIN_MS);
     }
   }

@@ -120,15 +120,22 @@ export function enrolmentHandlers({ state }: Term): Handlers<typeof EnrolmentRpc
       const joinKey = provenKey(call);
       await state.confirm();
       const record = state.records.get(nodeId);
-      if (!record || !sameBytes(record.joinPublicKey, joinKey)) {
-        throw denied(`the cluster knows no node ${excerpt(nodeId)} with this join key`);
+      // A denial makes the node erase its keys. One that a restored cluster has merely forgotten must not.
+      if (!record) {
+        if (state.cluster.access?.departedNodes.some(({ id }) => id === nodeId)) throw denied("this node was deleted");
+        throw new RpcError(Code.NOT_FOUND, `the cluster has no record of ${excerpt(nodeId)}; reset it to use it again`);
       }
+      if (!sameBytes(record.joinPublicKey, joinKey)) throw denied(`that is not the join key of ${nodeId}`);
       const { state: standing, retiringRoles } = record.node;
       if (!record.deleted && standing === NodeState.NODE_STATE_UP) return { clusterUnlockKey: record.clusterUnlockKey };
       if (Object.keys(retiringRoles).length > 0) {
         throw new RpcError(Code.FAILED_PRECONDITION, "this node is leaving, and its roles are being wound down");
       }
-      throw denied(`this node is ${stateName(standing)}`);
+      const isOut = standing === NodeState.NODE_STATE_DECOMMISSIONED;
+      throw new RpcError(
+        isOut ? Code.PERMISSION_DENIED : Code.FAILED_PRECONDITION,
+        `this node is ${stateName(standing)}`,
+      );
     },
   };
 }

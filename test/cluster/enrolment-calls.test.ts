@@ -24,10 +24,11 @@ t.test("a node goes NEW, STANDBY, UP, and each call can be repeated", async (t) 
   const node = await lightNode(cluster);
   const { id } = node;
   t.match(await refusal(node.commit()), /^PERMISSION_DENIED: .*not registered/);
+  t.match(await refusal(node.join()), /^NOT_FOUND/, "an unknown node is not told to erase its keys");
   for (const _ of [1, 2])
     t.equal((await node.register({ hostname: "a", labels: { z: "1" } })).state, NodeState.NODE_STATE_NEW);
   t.match(await refusal(node.commit()), /^FAILED_PRECONDITION: .*not been approved/);
-  t.match(await refusal(node.join()), /^PERMISSION_DENIED/);
+  t.match(await refusal(node.join()), /^FAILED_PRECONDITION: this node is NEW/);
   t.match(await refusal(node.register({ joinPublicKey: generateKeyPair().publicKey })), /another join key/);
   for (const reference of [{ id }, { publicKey: node.keys.publicKey }]) {
     t.equal((await client.unary(ManagementRpc.approveNode, reference)).state, NodeState.NODE_STATE_STANDBY);
@@ -151,6 +152,7 @@ t.test("decommissioning ends a node's streams and refuses its credentials at onc
   t.match(await refusal(client.unary(ManagementRpc.approveNode, { id })), /^FAILED_PRECONDITION/);
   await client.unary(ManagementRpc.deleteNode, { id });
   t.equal(await recordOf(id), undefined);
+  t.match(await refusal(node.join()), /^PERMISSION_DENIED: this node was deleted/);
   t.match(await refusal(client.unary(ManagementRpc.deleteNode, { id })), /^NOT_FOUND/);
   t.match(await collect(channel.stream(CuratorRpc.watch, {})).ended, /^UNAUTHENTICATED/);
 });
