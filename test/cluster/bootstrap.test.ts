@@ -108,7 +108,7 @@ t.test("etcd's clients are local root only, and its log is parsed into levels", 
   const listening = [...tables.join("").matchAll(/:([0-9A-F]{4}) 0+:0000 0A/g)].map(([, port]) =>
     Number.parseInt(port, 16),
   );
-  t.same(listening.sort(), [7834, 7835]);
+  t.same(listening.sort(), [7834, 7835, 7840]);
   const { items, ended } = collect(direct.stream(NodeServiceRpc.getLogs, { name: "role.consensus.etcd" }));
   await ended;
   const started = items.flatMap(({ entries }) => entries).find(({ message }) => message === "starting an etcd server");
@@ -131,15 +131,16 @@ t.test("a killed etcd is restarted, and a follower of its log sees that", async 
 
 t.test("a member whose etcd data is gone says so, and never founds a new cluster", async (t) => {
   const data = join(node.data, "plugins/consensus/etcd");
+  const away = join(node.directory, "etcd");
   await local.kill(node.name);
-  await rename(data, `${data}.away`);
+  await rename(data, away);
   const from = (await consoleText(local, node.name)).length;
   await local.start(node.name);
   await waitForConsole(local, node.name, /Problem +role\.consensus/, { from });
   t.notOk(existsSync(join(data, "member/wal")));
   await local.kill(node.name);
   await rm(data, { recursive: true, force: true });
-  await rename(`${data}.away`, data);
+  await rename(away, data);
   await local.start(node.name);
   await cluster.waitForHealth();
   t.equal((await cluster.record(node)).labels.kept, "yes");
