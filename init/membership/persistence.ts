@@ -1,5 +1,5 @@
 import { messageOf } from "../../lib/errors.ts";
-import { RpcError } from "../../lib/rpc/status.ts";
+import { Code, RpcError } from "../../lib/rpc/status.ts";
 import type { CuratorConnection } from "../registry/built-in-services.ts";
 import { backoffMs } from "../runtime/backoff.ts";
 import type { Scope } from "../runtime/scope.ts";
@@ -12,11 +12,13 @@ const LONGEST_PAUSE_MS = 2000;
 /**
  * Repeats work that talks to the curator, until the scope stops. Losing the leader is routine, so a failed call is
  * neither a restart nor, until it has lasted, a problem. The work calls `succeeded` whenever it has got through.
+ * An outage hits all such work alike, so only one of them reports it.
  */
 export async function persist(
   scope: Scope,
   { leader }: Pick<CuratorConnection, "leader">,
   work: (succeeded: () => void) => Promise<void>,
+  { reportsOutages = false } = {},
 ): Promise<never> {
   let failures = 0;
   let failingSince: number | undefined;
@@ -32,7 +34,9 @@ export async function persist(
     } catch (error) {
       if (!(error instanceof RpcError)) throw error;
       failingSince ??= performance.now();
-      if (performance.now() - failingSince > PATIENCE_MS) scope.problem(`cannot use the curator: ${messageOf(error)}`);
+      const isOwnTrouble = reportsOutages || error.code !== Code.UNAVAILABLE;
+      if (isOwnTrouble && performance.now() - failingSince > PATIENCE_MS)
+        scope.problem(`cannot use the curator: ${messageOf(error)}`);
     }
     scope.signal.throwIfAborted();
     if (leader.get() !== tried) continue;

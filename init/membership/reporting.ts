@@ -41,7 +41,7 @@ export function reportStatus(
 
 /** Sends heartbeats, and has the resolver look for another leader while they go unanswered. */
 export function sendHeartbeats(scope: Scope, connection: Connection, report: Watchable<NodeReport>): Promise<never> {
-  return persist(scope, connection, async (succeeded) => {
+  const beat = async (succeeded: () => void): Promise<void> => {
     const call = linked(scope.signal);
     const { signal } = call;
     let overdue: NodeJS.Timeout | undefined;
@@ -68,5 +68,6 @@ export function sendHeartbeats(scope: Scope, connection: Connection, report: Wat
       clearTimeout(overdue);
       connection.confirmed.set(false);
     }
-  });
+  };
+  return persist(scope, connection, beat, { reportsOutages: true });
 }

@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { writeFile } from "node:fs/promises";
+import { setPriority } from "node:os";
 import { basename } from "node:path";
 import { Readable } from "node:stream";
 import { settlesWithin } from "./clock.ts";
@@ -25,6 +26,8 @@ export interface ProcessSpec {
   readonly onStart?: (pid: number) => void;
   /** From -1000 to 1000: the lower, the later the kernel kills it, and its children, when memory runs out. */
   readonly oomScore?: number;
+  /** From -20 to 19: the lower, the more of a busy processor it gets. */
+  readonly nice?: number;
   /** The time between SIGTERM and SIGKILL, 7 s by default. Keep it below the runnable's stop deadline. */
   readonly graceMs?: number;
 }
@@ -84,6 +87,12 @@ function start(scope: Scope, spec: ProcessSpec): Started {
   });
   // A sandbox may not lower a score, and the process may have ended already.
   if (spec.oomScore !== undefined) writeFile(`/proc/${pid}/oom_score_adj`, `${spec.oomScore}`).catch(() => {});
+  try {
+    // At once, because only the threads that it starts later inherit the value.
+    if (spec.nice !== undefined) setPriority(pid, spec.nice);
+  } catch {
+    // Likewise.
+  }
   spec.onStart?.(pid);
   return { stdout, stderr, exited };
 }

@@ -132,6 +132,8 @@ export async function runMember(
         command: "etcd",
         args: etcdFlags(configuration()),
         oomScore: -1000,
+        // A member that is kept from the processor for a second sets off an election.
+        nice: -10,
         parse(text) {
           const line = parseEtcdLine(text);
           if (hintsAtChange(line)) hintedAt.set(performance.now());
