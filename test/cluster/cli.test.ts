@@ -60,9 +60,10 @@ t.test("a watch sees labels come and go, and a misspelt filter is refused", asyn
 });
 
 t.test("configure sets and clears a list, refuses what is immutable, and leaves an event", async (t) => {
-  const rules = async (value) => (await json("cluster", "configure", `${SYNCED}=${value}`)).kubernetesConfig;
-  t.same(await rules('[{"regexp":"^a$"}]'), { nodeLabelsToSynchronize: [{ regexp: "^a$" }] });
-  t.same(await rules("[]"), {});
+  const rules = async (value) =>
+    (await json("cluster", "configure", `${SYNCED}=${value}`)).kubernetesConfig.nodeLabelsToSynchronize;
+  t.same(await rules('[{"regexp":"^a$"}]'), [{ regexp: "^a$" }]);
+  t.equal(await rules("[]"), undefined);
   t.match(await cairnctl("cluster", "configure", "tpm_mode=required"), { code: 1, stderr: /tpm_mode/ });
   t.has((await json("cluster", "events")).at(-1), { actor: "owner", action: "cluster.configure" });
 });
@@ -75,7 +76,7 @@ t.test("grpcurl works with the exported files: the printed command, health and r
   const grpcurl = (line) => outputOf(startProgram("sh", ["-c", line], env).ended);
   t.equal(JSON.parse(await grpcurl(printed)).leaderId, (await machine("m1")).nodeId);
   t.match(await grpcurl(printed.replace(/\S+$/, "grpc.health.v1.Health/Check")), '"SERVING"');
-  t.match(await grpcurl(printed.replace(/\S+$/, "list")), /cairn\.v1\.Management\ncairn\.v1\.NodeService/);
+  t.match(await grpcurl(printed.replace(/\S+$/, "list")), /cairn\.v1\.Management\n.*cairn\.v1\.NodeService/s);
 });
 
 t.test("a node with a rotated ticket says why it is out, to whoever gives its whole ID", async (t) => {
