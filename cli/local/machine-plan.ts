@@ -31,7 +31,7 @@ export function planMachine(cluster: ClusterRecord, { address, extraNics = 0, ..
     throw new Error(`A sandbox has no hardware to choose (${Object.keys(wished).join(", ")}); use the qemu driver.`);
   }
   const hardware: Hardware = {
-    memoryMiB: 2048,
+    memoryMiB: 4096,
     // Emulated processors share one thread, so a second would only take turns with the first.
     cpus: cluster.accelerator === "kvm" ? 2 : 1,
     diskMiB: 20 * 1024,

@@ -62,6 +62,10 @@ function clientFlags(path: Paths, name: keyof typeof PORTS) {
     kubeconfig: path(`${name}.kubeconfig`),
     "authentication-kubeconfig": path(`${name}.kubeconfig`),
     "authorization-kubeconfig": path(`${name}.kubeconfig`),
+    // Twice the defaults: a holder that misses its deadline exits, and a busy machine makes it miss 10 s.
+    "leader-elect-lease-duration": "30s",
+    "leader-elect-renew-deadline": "20s",
+    "leader-elect-retry-period": "4s",
     "authentication-skip-lookup": true,
     "client-ca-file": path("ca.crt"),
   };

@@ -109,6 +109,8 @@ export async function runController(
       args: apiServerArguments(path, { address, serviceRange, etcd: consensus.endpoint("kubernetes") }),
       parse: parseKlogLine,
       oomScore: OOM_SCORE,
+      // Its clients give up their leases when it is slow, and starting again makes it slower.
+      nice: -5,
       probe: (signal) => client.check(signal, "/readyz"),
       onReadiness: (ready) => status.set({ ready }),
     });

@@ -6,6 +6,8 @@ import { messageOf } from "../../lib/errors.ts";
 import { CONTROLLER_ROLE } from "../../lib/kubernetes/names.ts";
 
 const PROBE_DEADLINE_MS = 5000;
+/** With no other server to turn to, giving up on a slow one only costs it another handshake. */
+const LAST_RESORT_DEADLINE_MS = 20_000;
 const WHILE_READY_MS = 5000;
 const CONNECT_MS = 3000;
 
@@ -26,6 +28,10 @@ export class Balancer {
 
   constructor(options: BalancerOptions) {
     this.#options = options;
+  }
+
+  async untilReady(signal: AbortSignal): Promise<void> {
+    await until(signal, this.#ready, (ready) => ready.length > 0);
   }
 
   async run(scope: Scope): Promise<never> {
@@ -50,7 +56,8 @@ export class Balancer {
 
   async #probe(signal: AbortSignal, server: Endpoint): Promise<string | undefined> {
     const probe = (limited: AbortSignal): Promise<void> => this.#options.probe(limited, server);
-    const fault = await withDeadline(signal, PROBE_DEADLINE_MS, server.host, probe).then(() => undefined, messageOf);
+    const deadlineMs = this.#options.servers.get().length > 1 ? PROBE_DEADLINE_MS : LAST_RESORT_DEADLINE_MS;
+    const fault = await withDeadline(signal, deadlineMs, server.host, probe).then(() => undefined, messageOf);
     signal.throwIfAborted();
     this.#mark(server, fault === undefined);
     return fault;

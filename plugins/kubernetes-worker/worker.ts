@@ -78,6 +78,8 @@ export async function runWorker(scope: Scope, context: WorkerContext): Promise<v
   const balancer = new Balancer({ listen: BALANCER, servers, probe });
   scope.run("balancer", (own) => balancer.run(own));
 
+  // These can do nothing without an API server, and on a small machine their attempts keep one from starting.
+  await balancer.untilReady(scope.signal);
   runKubelet(scope, node, paths, place.gateway, containerd);
   runProxy(scope, node, paths, place);
   runDns(scope, paths, place);
