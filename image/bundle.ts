@@ -10,8 +10,8 @@ import type { BuiltImage } from "./build.ts";
 import { cached, sha256, sources } from "./cache.ts";
 import { type Job, run } from "./programs.ts";
 
-/** Higher levels take minutes for a few percent. */
-const LEVEL = "-8";
+/** Machine code repeats in short runs, hence the match length. Higher levels take minutes for a few percent. */
+const LEVEL = ["-10", "--zstd=minMatch=4"];
 
 interface Extent {
   path: string;
@@ -51,7 +51,7 @@ async function pack(extent: Extent, directory: string, earlier: string, { signal
     await file.close();
   }
   // The manifest has a digest of each frame, so its own checksum would only cost the node time.
-  const zstd = ["zstd", LEVEL, "--single-thread", "--no-check", "--quiet", "--force", "--rm"];
+  const zstd = ["zstd", ...LEVEL, "--single-thread", "--no-check", "--quiet", "--force", "--rm"];
   const sharing = ["--no-run-if-empty", "--max-args=2", `--max-procs=${availableParallelism()}`];
   await run("xargs", [...sharing, ...zstd], { cwd: directory, input: [...fresh].join("\n"), signal });
   return chunks;

@@ -47,7 +47,8 @@ t.test("the disk has the ESP, two slots and data, and its qcow2 form holds the s
 });
 
 t.test("the update bundle is whole, and at most 238 MiB", async (t) => {
-  t.ok((await checkBundle(built.bundle)).bytes <= 238 * 2 ** 20);
+  const mebibytes = (await checkBundle(built.bundle)).bytes / 2 ** 20;
+  t.ok(mebibytes <= 238, `it has ${mebibytes.toFixed(1)} MiB`);
 });
 
 t.test("the manifest names the locked versions of what is in the image, and not the build's tools", async (t) => {
