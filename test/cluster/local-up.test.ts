@@ -22,7 +22,8 @@ t.test("Ctrl-C during local up leaves no machine, process, file or context, even
     const entries = await readdir(scratch, { recursive: true, withFileTypes: true });
     t.same(
       entries.filter((entry) => !entry.isDirectory()).map(({ name }) => name),
-      [],
+      ["signing-key.json"],
+      "only the user's own signing key stays, which other clusters may already trust",
     );
   }
 });
