@@ -56,6 +56,8 @@ export function hardwareMachine(kernel: Kernel, version: string, bootDisk: strin
     uptime,
     async prepare() {
       sendLastWordsToKernelLog(kernel);
+      // Heartbeats, the curator's lease and the watchdog must get through while the programs that init runs are busy.
+      kernel.favourThisThread(-10);
       await mountMissing(kernel, [
         ...COMMON_MOUNTS,
         kernelFileSystem("cgroup2", CGROUPS, "nsdelegate,memory_recursiveprot"),

@@ -6,6 +6,7 @@ import { hasCode } from "../../lib/errors.ts";
 import { abortable } from "../runtime/clock.ts";
 
 /** A native module cannot be bundled, so the image carries it beside init. */
+const SCHED_RESET_ON_FORK = 0x40000000;
 const KOFFI_PATH = "/usr/lib/cairn/koffi.node";
 
 const MOUNT_FLAGS = {
@@ -82,6 +83,13 @@ export class Kernel {
   /** On this thread, because at the end of a shutdown every thread of the pool may be stuck on a dead disk. */
   reboot(command: keyof typeof REBOOT_COMMANDS): void {
     this.#call(command, "int reboot(int)", REBOOT_COMMANDS[command]);
+  }
+
+  /** Gives this thread a lower nice value, which the processes that it starts do not inherit. */
+  favourThisThread(nice: number): void {
+    const schedule = "int sched_setscheduler(int, int, void *)";
+    this.#call("set the scheduling policy", schedule, 0, SCHED_RESET_ON_FORK, Int32Array.of(0));
+    this.#call("set the priority", "int setpriority(int, unsigned int, int)", 0, 0, nice);
   }
 
   setHostname(name: string): void {
