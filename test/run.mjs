@@ -7,7 +7,9 @@ import { root, withCompiler } from "./compile.mjs";
 
 /** Two lanes run side by side, each one file at a time: an emulated machine keeps only one core busy. */
 const LANES = [["test/unit", "test/cluster"], ["test/vm"]];
-const FILE_DEADLINE_S = 900;
+/** Several busy virtual machines need every core, so these run alone, after the lanes. */
+const CROWDED = "test/vm/crowded";
+const FILE_DEADLINE_S = 1800;
 
 function testFiles(paths) {
   return paths.flatMap((path) => {
@@ -58,7 +60,9 @@ await withCompiler(async (compile) => {
       total.failed += counts.failed;
     }
   };
-  await Promise.all((process.argv.length > 2 ? [process.argv.slice(2)] : LANES).map(runLane));
+  const named = process.argv.slice(2);
+  if (named.length === 0) await Promise.all(LANES.map(runLane));
+  await runLane(named.length > 0 ? named : [CROWDED]);
 });
 console.log(`${total.passed} passed, ${total.failed} failed`);
 process.exitCode = total.failed > 0 || total.passed === 0 ? 1 : 0;

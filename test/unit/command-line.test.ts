@@ -24,6 +24,11 @@ t.test("docs/cli.md is current (npm run docs), and every command in it has an ex
   for (const [, command, example] of commands) t.match(example, command);
 });
 
+t.test("docs/api.md is current (npm run docs)", async (t) => {
+  const reference = await outputOf(startProgram(process.execPath, [projectPath("proto/reference.mjs")]).ended);
+  t.equal(await readFile(projectPath("docs/api.md"), "utf8"), reference);
+});
+
 t.test("wrong usage exits 2 and a failure 1, with a cause on standard error and no stack trace", async (t) => {
   for (const [args, code, cause] of [
     [["nod"], 2, /Did you mean node/],

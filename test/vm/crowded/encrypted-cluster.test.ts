@@ -1,18 +1,18 @@
 // Three virtual machines with encrypted disks. They have no TPM, for which the emulated boot would pay a quarter more.
 import t from "tap";
-import { listNodes } from "../../cli/nodes.ts";
+import { listNodes } from "../../../cli/nodes.ts";
 import {
   MachineState,
   ManagementRpc,
   NodeServiceRpc,
   NodeState,
   StorageSecurityPolicy,
-} from "../../proto/generated/index.ts";
-import { outputOf, startCluster } from "../harness/cluster.ts";
-import { consoleEnd, waitForSummary } from "../harness/console.ts";
-import { copyOfHeader, opensWith, slotsIn, waitForKeySlots } from "../harness/disks.ts";
-import { lightNode, refusal } from "../harness/light-nodes.ts";
-import { waitFor } from "../harness/machines.ts";
+} from "../../../proto/generated/index.ts";
+import { outputOf, startCluster } from "../../harness/cluster.ts";
+import { consoleEnd, waitForSummary } from "../../harness/console.ts";
+import { copyOfHeader, opensWith, slotsIn, waitForKeySlots } from "../../harness/disks.ts";
+import { lightNode, refusal } from "../../harness/light-nodes.ts";
+import { waitFor } from "../../harness/machines.ts";
 
 const configuration = { storageSecurityPolicy: StorageSecurityPolicy.STORAGE_SECURITY_POLICY_NEEDS_ENCRYPTION };
 const cluster = await startCluster(t, { driver: "qemu", controlPlanes: 3, configuration });
