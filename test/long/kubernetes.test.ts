@@ -69,7 +69,8 @@ await t.test(
       "-1000\n-999\n-999",
     );
     const { capacity, allocatable } = (await kubectl.get("node", m1.nodeId)).status;
-    t.ok(Number.parseInt(allocatable.memory, 10) <= Number.parseInt(capacity.memory, 10) / 2);
+    const reservedKiB = Number.parseInt(capacity.memory, 10) - Number.parseInt(allocatable.memory, 10);
+    t.ok(reservedKiB >= (384 + 256 + 640) * 1024, "memory is kept from pods for init, etcd and the controller");
     await kubectl.try("exec", "far", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=100M", "count=1");
     const ended = await kubectl.until(
       "the kill",
