@@ -6,7 +6,8 @@ import { Code, failedWith } from "../lib/rpc/status.ts";
 import { ManagementRpc } from "../proto/generated/index.ts";
 import { formatDuration, parseDuration } from "./duration.ts";
 
-const PAUSE_MS = 200;
+/** Each look costs a slow node time that it needs for what is awaited, so looks grow rarer as a wait goes on. */
+const pauseMs = (waitedMs: number): number => Math.min(4000, 200 + waitedMs / 12);
 /** A cause that lasts is told again, so that a long wait does not look like a hang. */
 const REMIND_MS = 30_000;
 /** What passes sooner than this is not worth a line. */
@@ -39,14 +40,14 @@ export async function waitUntil<T>(
 ): Promise<T> {
   const started = performance.now();
   let told = { cause: "", at: 0 };
-  for (; ; await sleep(PAUSE_MS, undefined, { signal })) {
+  for (; ; await sleep(pauseMs(performance.now() - started), undefined, { signal })) {
     try {
       return await check({ signal, timeoutMs: Math.min(LOOK_MS, ms) });
     } catch (error) {
       if (!(error instanceof NotYet || failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED))) throw error;
       const [cause, at] = [messageOf(error), performance.now() - started];
       if (at >= ms) throw new GaveUp(`gave up after ${formatDuration(ms)} waiting for ${what}: ${cause}`);
-      if (at - told.at < (cause === told.cause ? REMIND_MS : QUIET_MS)) continue;
+      if (at - told.at < (cause === told.cause ? REMIND_MS : Math.min(REMIND_MS, QUIET_MS + at / 8))) continue;
       onProgress?.(`Waiting for ${what} (${formatDuration(at)}): ${cause}`);
       told = { cause, at };
     }
