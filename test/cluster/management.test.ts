@@ -27,6 +27,8 @@ const configure = (request) =>
 t.test("a change of roles that is refused names the reason and changes nothing", async (t) => {
   const waiting = await lightNode(cluster);
   await waiting.register();
+  const plain = await lightNode(cluster);
+  await plain.enrol({ status: { externalAddress: "192.0.2.1", availableRoles: ["kubernetes-controller"] } });
   const before = await events();
   const refused = [
     [
@@ -35,6 +37,12 @@ t.test("a change of roles that is refused names the reason and changes nothing",
     ],
     [{ id, roles: { curator: true } }, /^INVALID_ARGUMENT: there is no role/],
     [{ id: waiting.id, roles: { consensus: true } }, /^FAILED_PRECONDITION: .* is NEW, not UP/],
+    [{ id: plain.id, roles: { "kubernetes-controller": true } }, /^FAILED_PRECONDITION: .*requires consensus; give/],
+    [
+      { id, roles: { consensus: false, "kubernetes-controller": true } },
+      /^FAILED_PRECONDITION: .*requires consensus; take/,
+    ],
+    [{ id: plain.id, roles: { consensus: true } }, /^FAILED_PRECONDITION: the image of .* has no role consensus/],
     [{ id, roles: { consensus: false } }, /^FAILED_PRECONDITION: .*last consensus member/],
     [{ id: `cairn-${"0".repeat(32)}`, roles: {} }, /^NOT_FOUND/],
     [{ publicKey: Buffer.concat([waiting.keys.publicKey.subarray(0, 16), Buffer.alloc(16)]) }, /^NOT_FOUND/],
@@ -127,7 +135,7 @@ t.test("a watch sends a snapshot, a marker, then changes and deletions", async (
   const { items } = collect((await (await lightNode(cluster)).enrol()).stream(CuratorRpc.watch, {}));
   await waitFor("the snapshot", () => items.length > 0);
   t.match(items, [{ reset: true, snapshotComplete: true, directory: { nodes: [{ id, address: first.address }] } }]);
-  t.equal(items[0].nodes.length, 3);
+  t.equal(items[0].nodes.length, 4);
   const other = await lightNode(cluster);
   const steps = [
     [() => other.register(), { nodes: [{ id: other.id }], configuration: null }],
