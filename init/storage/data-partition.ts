@@ -8,6 +8,9 @@ import type { DataVolume } from "./data-volume.ts";
 import { Encryption } from "./encryption/encryption.ts";
 import { readAt } from "./limited-read.ts";
 import { hasAttribute, partitionDevice, readPartitionTable } from "./partition-table.ts";
+import { shareDevice, unshareDevice } from "./shared-device.ts";
+
+const SHARED_NAME = "data-shared";
 
 /** The GPT attribute that asks the next boot to wipe the partition. It can be set however damaged the content is. */
 const WIPE_REQUESTED_BIT = 49;
@@ -60,6 +63,7 @@ export function dataPartition(machine: Machine, bootDisk: string, mountPoint: st
     // The never-formatted bit is cleared last and nothing is stored before that, so a power cut at any step leaves a
     // blank partition.
     async format(scope, parameters) {
+      await unshareDevice(scope, SHARED_NAME);
       const [start, end] = await Promise.all([
         sysfsNumber(`${partitionDevice(bootDisk, DATA.number)}/start`),
         sysfsNumber("size"),
@@ -87,7 +91,9 @@ export function dataPartition(machine: Machine, bootDisk: string, mountPoint: st
         for (const line of stdout.trim().split("\n")) scope.log.info("%s", line);
       }
       const options = `errors=remount-ro${keyring ? UNZEROED.mount : ""}`;
-      await machine.mount({ source, target: mountPoint, type: "ext4", flags: ["noatime"], options });
+      if (!keyring) await machine.loadModules(scope, ["dm-mod", "ext4"]);
+      const shared = await shareDevice(scope, SHARED_NAME, source);
+      await machine.mount({ source: shared, target: mountPoint, type: "ext4", flags: ["noatime"], options });
       mounted = true;
     },
 

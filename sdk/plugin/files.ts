@@ -1,4 +1,5 @@
-// cairn-os/plugin/files: files and stored records that survive a power cut.
+// cairn-os/plugin/files: files and stored records that survive a power cut, and the mounts and devices that hold them.
+export { dmsetup, shareDevice, sysfsOf, unshareDevice } from "../../init/storage/shared-device.ts";
 export {
   readIfPresent,
   removeUnfinishedWrites,

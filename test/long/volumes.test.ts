@@ -1,6 +1,6 @@
 // Volumes on a real kernel and real disks: pools, block volumes, growth, snapshots, NFS and iSCSI, through an update and
 // a rollback. Each test builds on those before it.
-import { open, readFile } from "node:fs/promises";
+import { open, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import t from "tap";
 import { ownSigningKey } from "../../cli/contexts/signing-key.ts";
@@ -140,6 +140,22 @@ await t.test("an export shows one instant, although the pod goes on writing", as
   t.ok(Number(await kubectl.shell("app", "touch /stop; head -c 7 /files/count-0")) > counts[0]);
 });
 
+await t.test("an import replaces an unused volume, whose use is known without a pod", async (t) => {
+  await kubectl.apply(claim("copy"));
+  const file = join(scratch, "files.tar");
+  await cairnctl("volume", "import", "default/copy", file);
+  const used = async () =>
+    (await cluster.json("volume", "list")).find(({ claim }) => claim === "default/copy").usedBytes;
+  t.ok((await used()) > 12e6);
+  await writeFile(join(scratch, "other"), "replaced");
+  await run("tar", ["-cf", file, "-C", scratch, "./other"]);
+  await until("the import", () => cairnctl("volume", "import", "default/copy", file, "--yes"));
+  t.ok((await used()) < 1e6);
+  await cairnctl("volume", "export", "default/copy", join(scratch, "copy.tar"));
+  t.same((await run("tar", ["-tf", join(scratch, "copy.tar")])).trim().split("\n"), ["./", "./other"]);
+  await kubectl.run("delete", "pvc", "copy");
+});
+
 await t.test("an NFS volume and an iSCSI volume are mounted, and writes reach their servers", async (t) => {
   t.match(await inPod("nfs", "echo by-nfs >/v/row; sync; grep ' /v ' /proc/mounts"), / nfs4 /);
   t.equal(await readFile(join(nfs.directory, "row"), "utf8"), "by-nfs\n");
@@ -177,7 +193,12 @@ await t.test(
 );
 
 await t.test("a new volume in a deleted one's place holds only zeros, and an unused disk is given back", async (t) => {
+  await kubectl.shell("pooled", `yes ${SECRET} | head -c 30000000 >/v/rows; sync`);
   await kubectl.run("delete", "pod/pooled", "pvc/pooled");
+  await kubectl.apply(claim("later", "300Mi", { storageClassName: "fast" }), podUsing("later"));
+  const reserved = `fallocate -l ${250 * MIB} /v/all && cmp -n ${250 * MIB} /v/all /dev/zero && ls /v`;
+  t.equal(await inPod("later", reserved), "all\nlost+found");
+  await kubectl.run("delete", "pod/later", "pvc/later");
   await kubectl.apply(
     claim("next", "300Mi", { storageClassName: "fast", volumeMode: "Block" }),
     allInOne("next", [], "next"),

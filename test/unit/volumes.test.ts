@@ -9,6 +9,7 @@ import { bytesOf, FINALIZER } from "../../plugins/kubernetes-volumes/leader/obje
 import { plan } from "../../plugins/kubernetes-volumes/leader/plan.ts";
 import { CREATING, DELETING, IMPORTING, READY } from "../../plugins/kubernetes-volumes/leader/records.ts";
 import { DRIVER, MIB } from "../../plugins/kubernetes-volumes/names.ts";
+import { parseExtents } from "../../plugins/kubernetes-volumes/node/extents.ts";
 import { planDisks } from "../../plugins/kubernetes-volumes/node/pool-plan.ts";
 import { Disk } from "../../proto/generated/index.ts";
 
@@ -163,4 +164,17 @@ t.test("a node's names for storage servers are well formed, and its own", async 
   t.match(one.nvme.hostnqn, /^nqn\.2014-08\.org\.nvmexpress:uuid:[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/);
   t.not(one.nvme.hostid, another.nvme.hostid);
   t.equal(one.iscsi["initiatorname.iscsi"], "InitiatorName=iqn.2026-01.dev.cairn:cairn-01");
+});
+
+t.test("a reservation is mapped only if its extents cover all of it, each in a place of its own", async (t) => {
+  const row = (start, physical, length, flags = "unwritten") =>
+    `   0: ${start}..${start + length - 1}: ${physical}..${physical + length - 1}: ${length}:   ${flags}\n`;
+  const whole = `File size of x is 32768 (64 blocks of 512 bytes)\n${row(0, 800, 16)}${row(16, 816, 16)}${row(32, 8, 32)}`;
+  t.strictSame(parseExtents(whole, 64), [
+    { start: 0, physical: 800, length: 32 },
+    { start: 32, physical: 8, length: 32 },
+  ]);
+  t.throws(() => parseExtents(whole, 72), /only the first 64 of its 72 sectors/);
+  t.throws(() => parseExtents(row(0, 800, 16) + row(24, 900, 40), 64), /only the first 16 of its 64 sectors/);
+  t.throws(() => parseExtents(row(0, 0, 64, "unknown_loc,delalloc"), 64), /cannot be mapped/);
 });

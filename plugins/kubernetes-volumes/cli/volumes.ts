@@ -47,15 +47,14 @@ async function hostnames({ client }: Session): Promise<(id: string) => string> {
   return (id) => names.get(id) || id;
 }
 
-const movedShare = ({ copiedBytes, capacityBytes }: Volume): string =>
-  copiedBytes > 0 ? ` (${Math.floor((100 * copiedBytes) / capacityBytes)}%)` : "";
+const movedSoFar = ({ copiedBytes }: Volume): string => (copiedBytes > 0 ? ` (${formatSize(copiedBytes)} copied)` : "");
 
 export async function list(session: Session, { output }: OutputOptions): Promise<void> {
   const [volumes, hostnameOf] = await Promise.all([volumesOf(session, ""), hostnames(session)]);
   const row = (volume: Volume): string[] => {
     const { claim, nodeId, pool, capacityBytes, usedBytes, state, targetNodeId, id } = volume;
     const used = volume.block ? "block" : typeof usedBytes === "number" ? formatSize(usedBytes) : "?";
-    const whither = targetNodeId && ` to ${hostnameOf(targetNodeId)}${movedShare(volume)}`;
+    const whither = targetNodeId && ` to ${hostnameOf(targetNodeId)}${movedSoFar(volume)}`;
     return [claim, hostnameOf(nodeId), pool, formatSize(capacityBytes), used, state + whither, id];
   };
   const details = volumes.flatMap(({ claim, detail }) => (detail ? printable(`${claim}: ${detail}`) : []));
@@ -91,7 +90,7 @@ export async function move(session: Session, claim: string, name: string, flags:
       (each) => each.name === begun.name && each.state !== "deleting",
     );
     if (!volume) throw new Error(`The volume of ${claim} has been deleted.`);
-    if (volume.state === "moving") throw new NotYet(`it ${volume.detail || "is about to move"}${movedShare(volume)}`);
+    if (volume.state === "moving") throw new NotYet(`it ${volume.detail || "is about to move"}${movedSoFar(volume)}`);
     if (volume.nodeId === node.id) return volume;
     throw new Error(`The volume of ${claim} stays where it was: ${printable(volume.detail)}`);
   };

@@ -1,6 +1,5 @@
 // An area is a directory of images on one file system: the data partition's, or a pool disk's.
-import { mkdir, readdir, rm, stat, statfs } from "node:fs/promises";
-import { join } from "node:path";
+import { stat, statfs } from "node:fs/promises";
 import { MIB } from "../names.ts";
 
 export interface Area {
@@ -24,20 +23,15 @@ export interface Space {
 export const dataReserve = (sandbox: boolean) => (totalBytes: number) => (sandbox ? 1024 * MIB : totalBytes / 5);
 export const poolReserve = (totalBytes: number): number => Math.max(64 * MIB, totalBytes / 25);
 
-export const imageIn = ({ directory }: Area, id: string): string => join(directory, `${id}.img`);
-export const scratchIn = ({ directory }: Area, id: string): string => join(directory, `${id}.scratch`);
-
-export async function prepareArea({ directory }: Area): Promise<void> {
-  await mkdir(directory, { recursive: true, mode: 0o700 });
-  for (const name of await readdir(directory)) if (name.endsWith(".scratch")) await rm(join(directory, name));
-}
-
-/** Space that a volume is owed and has not been given, as after a pod zeroed part of its image, is not free. */
+/**
+ * `sizes` has each image's size by its path. Space that one is owed and has not been given, as after a pod zeroed part
+ * of it, is not free.
+ */
 export async function spaceOf(area: Area, sizes: ReadonlyMap<string, number>): Promise<Space> {
   const { blocks, bavail, bsize } = await statfs(area.directory);
   let owed = 0;
-  for (const [id, size] of sizes) {
-    const allocated = await stat(imageIn(area, id)).catch(() => undefined);
+  for (const [image, size] of sizes) {
+    const allocated = await stat(image).catch(() => undefined);
     owed += Math.max(0, size - (allocated?.blocks ?? 0) * 512);
   }
   const reserve = area.reserve(blocks * bsize);

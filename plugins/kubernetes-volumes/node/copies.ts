@@ -1,5 +1,5 @@
 // The volumes that this node holds: their records, their space, and their making and deleting.
-import { mkdir, readdir, rm } from "node:fs/promises";
+import { mkdir, readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { Mutex, Notifier, type Scope, StateFile } from "cairn-os/plugin";
 import { syncDirectory } from "cairn-os/plugin/files";
@@ -7,9 +7,10 @@ import { type CreateCopyRequest, StoredCopy, type VolumeCopy } from "cairn-os/pl
 import { Code, type Init, RpcError, refuseFaults } from "cairn-os/plugin/rpc";
 import { excerpt, formatSize, messageOf } from "cairn-os/plugin/text";
 import { isVolumeId, MAX_VOLUME_BYTES, MAX_VOLUMES_PER_NODE, MIB, MIN_VOLUME_BYTES } from "../names.ts";
-import { type Area, imageIn, type Space, spaceOf } from "./areas.ts";
+import { type Area, type Space, spaceOf } from "./areas.ts";
 import { type Devices, mountPointsOf } from "./devices.ts";
-import { formatImage, makeZeroImage, reserve, syncImage, usageAt, usedBytesOf } from "./images.ts";
+import { RESERVATION } from "./extents.ts";
+import { formatImage, makeImage, removeImage, reserve, syncImage, usageAt, usedBytesOf } from "./images.ts";
 
 const FORMAT_VERSION = 1;
 
@@ -21,7 +22,11 @@ export interface Copy {
   record: StoredCopy;
   /** The long work that it is part of. There is one at a time. */
   transfer?: "exported" | "filled" | "moved" | undefined;
+  /** What its file system used when it was last looked at unmounted. A mount makes it unknown. */
+  usedBytes?: number | undefined;
 }
+
+const fileNameOf = ({ id, record }: Copy, infix = ""): string => id + infix + (record.inExtents ? RESERVATION : ".img");
 
 function checkSize(bytes: number): void {
   if (bytes % MIB === 0 && bytes >= MIN_VOLUME_BYTES && bytes <= MAX_VOLUME_BYTES) return;
@@ -79,12 +84,22 @@ export class Copies {
   }
 
   imageOf(copy: Copy): string {
-    return imageIn(this.areaOf(copy), copy.id);
+    return join(this.areaOf(copy).directory, fileNameOf(copy));
+  }
+
+  /** The image that an import fills before it takes the place of the copy's own. */
+  replacementOf(copy: Copy): string {
+    return join(this.areaOf(copy).directory, fileNameOf(copy, ".new"));
+  }
+
+  /** The file of a snapshot. */
+  scratchOf(copy: Copy): string {
+    return join(this.areaOf(copy).directory, `${copy.id}.scratch`);
   }
 
   spaceOf(area: Area): Promise<Space> {
     const own = this.all().filter(({ record }) => record.disk === area.disk);
-    return spaceOf(area, new Map(own.map(({ id, record }) => [id, record.sizeBytes])));
+    return spaceOf(area, new Map(own.map((copy) => [join(area.directory, fileNameOf(copy)), copy.record.sizeBytes])));
   }
 
   async update(copy: Copy, fields: Init<StoredCopy>): Promise<void> {
@@ -101,9 +116,9 @@ export class Copies {
       const { whole, incoming, block, sizeBytes } = this.get(copy.id).record;
       if (whole || copy.transfer) return;
       const image = this.imageOf(copy);
-      await makeZeroImage(this.scope, image, sizeBytes);
+      await makeImage(this.scope, this.devices, image, sizeBytes);
       if (incoming) return;
-      if (!block) await formatImage(this.scope, image);
+      if (!block) await formatImage(this.scope, this.devices, image).finally(() => this.devices.detach(image));
       await syncImage(image);
       await this.update(copy, { whole: true });
     });
@@ -135,11 +150,11 @@ export class Copies {
   async settle(copy: Copy): Promise<boolean> {
     const area = this.areas.get(copy.record.disk);
     // A device's name depends only on the image's own name, so a copy on a lost disk can be detached too.
-    const image = area ? imageIn(area, copy.id) : `${copy.id}.img`;
+    const image = join(area?.directory ?? "", fileNameOf(copy));
     const isOpen = copy.transfer || (await mountPointsOf(await this.devices.find(image))).length > 0;
     if (isOpen || !(await this.devices.detach(image))) return false;
     if (!copy.record.deleted || !area) return true;
-    await rm(image, { force: true });
+    await removeImage(this.scope, this.devices, image);
     await syncDirectory(area.directory);
     await copy.file.remove();
     this.#all.delete(copy.id);
@@ -163,9 +178,9 @@ export class Copies {
       const image = this.imageOf(copy);
       const device = await this.devices.find(image);
       const mountPoints = await mountPointsOf(device);
-      const used = async (): Promise<number> => {
+      const used = async (): Promise<number | undefined> => {
         if (block || !whole) return whole ? sizeBytes : 0;
-        return mountPoints[0] ? (await usageAt(mountPoints[0])).bytes.used : usedBytesOf(this.scope, image);
+        return mountPoints[0] ? (await usageAt(mountPoints[0])).bytes.used : this.#usedUnmounted(copy);
       };
       return {
         ...known,
@@ -178,6 +193,16 @@ export class Copies {
     }
   }
 
+  async #usedUnmounted(copy: Copy): Promise<number | undefined> {
+    if (copy.usedBytes !== undefined || copy.transfer) return copy.usedBytes;
+    return copy.mutex.run(async () => {
+      if (!(await this.settle(copy)) || copy.record.deleted) return undefined;
+      const source = await this.devices.attach(this.imageOf(copy));
+      copy.usedBytes = await usedBytesOf(this.scope, source).finally(() => this.settle(copy));
+      return copy.usedBytes;
+    });
+  }
+
   /** Records a new copy on the pool's disk with most room. From then on its space counts as taken. */
   async #place({ id, claim, pool, block, sizeBytes, incoming }: CreateCopyRequest): Promise<Copy> {
     if (this.#all.size >= MAX_VOLUMES_PER_NODE) {
@@ -188,7 +213,8 @@ export class Copies {
     const [best] = spaces.sort((a, b) => b.freeBytes - a.freeBytes);
     if (!best) throw new RpcError(Code.RESOURCE_EXHAUSTED, `it has no disk in the pool ${excerpt(pool)}`);
     await this.requireRoom(best.area, sizeBytes);
-    const record = StoredCopy.create({ claim, pool, disk: best.area.disk, block, sizeBytes, incoming });
+    const inExtents = this.devices.mapsExtents && !block;
+    const record = StoredCopy.create({ claim, pool, disk: best.area.disk, block, sizeBytes, incoming, inExtents });
     const copy = { id, file: this.#fileOf(id), record, mutex: new Mutex() };
     await copy.file.write(record);
     this.#all.set(id, copy);

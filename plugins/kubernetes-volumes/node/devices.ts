@@ -16,6 +16,8 @@ export interface Snapshot {
 }
 
 export interface Devices {
+  /** Whether it can attach a reservation (extents.ts). */
+  readonly mapsExtents: boolean;
   /** The device that an image is attached as, if it is. */
   find(image: string): Promise<Device | undefined>;
   /** Attaches the image unless it is, and returns what to mount. */

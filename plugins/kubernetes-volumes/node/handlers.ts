@@ -1,3 +1,4 @@
+import { sleep } from "cairn-os/plugin";
 import { channelTo, type PrivilegedNode, requireControlPlane } from "cairn-os/plugin/control-plane";
 import { type ImportVolumeRequest, NodeVolumesRpc, type VolumeDataRpc } from "cairn-os/plugin/messages";
 import { type Call, Code, type Handlers, RpcError, refuseFaults } from "cairn-os/plugin/rpc";
@@ -57,11 +58,17 @@ export function leaderCallHandlers(
       const channel = channelTo(node, { id: sourceNodeId, address: sourceAddress });
       try {
         const pieces = channel.stream(NodeVolumesRpc.readCopy, { id: sourceId }, { signal: call.signal });
-        let toldAt = 0;
-        for await (const copiedBytes of transfers.receive(copies.get(id), pieces)) {
-          if (performance.now() - toldAt < PROGRESS_MS) continue;
-          toldAt = performance.now();
-          yield { copiedBytes };
+        let [copiedBytes, told] = [0, 0];
+        async function* counted(): typeof pieces {
+          for await (const piece of pieces) {
+            copiedBytes = piece.offset + piece.data.length;
+            yield piece;
+          }
+        }
+        const received = transfers.receive(copies.get(id), counted()).then(() => true);
+        while (!(await Promise.race([received, sleep(call.signal, PROGRESS_MS)]))) {
+          if (copiedBytes > told) yield { copiedBytes };
+          told = copiedBytes;
         }
       } finally {
         channel.close();

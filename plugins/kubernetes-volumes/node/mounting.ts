@@ -15,18 +15,22 @@ export interface Publication {
   readonly flags: readonly string[];
 }
 
-function refusal({ record, transfer }: Copy, block: boolean): string | undefined {
+const UNORDERED = /(^|,)(data=writeback|nobarrier|barrier=0|noload|norecovery)(,|$)/;
+
+function refusal({ record, transfer }: Copy, { block, flags }: Publication): string | undefined {
   if (record.heldFor) return `the volume is moving to ${record.heldFor}`;
   if (record.incoming || !record.whole || transfer === "filled") return "the volume is still being filled";
+  if (flags.some((flag) => UNORDERED.test(flag))) {
+    return "a mount option turns off ext4's ordering of writes, so a power cut could show what the disk held before";
+  }
   return block === record.block ? undefined : `it is a ${record.block ? "block" : "file system"} volume`;
 }
 
 /** Repairs what needs no decision. A sandbox may lack the right to grow a mounted file system, so it grows one here. */
-async function check(copies: Copies, copy: Copy, sandbox: boolean): Promise<void> {
-  const [{ scope }, image] = [copies, copies.imageOf(copy)];
+async function check({ scope }: Copies, copy: Copy, source: string, sandbox: boolean): Promise<void> {
   const grows = sandbox && copy.record.grown;
-  await execute(scope, "e2fsck", [grows ? "-pf" : "-p", image], { accept: REPAIRED });
-  if (grows) await execute(scope, "resize2fs", [image]);
+  await execute(scope, "e2fsck", [grows ? "-pf" : "-p", source], { accept: REPAIRED });
+  if (grows) await execute(scope, "resize2fs", [source]);
 }
 
 export function publish(copies: Copies, copy: Copy, wanted: Publication, sandbox: boolean): Promise<void> {
@@ -34,11 +38,13 @@ export function publish(copies: Copies, copy: Copy, wanted: Publication, sandbox
   const { target, block, readOnly, flags } = wanted;
   return copy.mutex.run(async () => {
     if (await isMounted(target)) return;
-    const reason = refusal(copies.get(copy.id), block);
+    const reason = refusal(copies.get(copy.id), wanted);
     if (reason) throw new RpcError(Code.FAILED_PRECONDITION, reason);
     const image = copies.imageOf(copy);
-    if (!block && (await copies.settle(copy))) await check(copies, copy, sandbox);
+    const isUnused = !block && (await copies.settle(copy));
     const source = await devices.attach(image);
+    copy.usedBytes = undefined;
+    if (isUnused) await check(copies, copy, source, sandbox);
     await mkdir(block ? dirname(target) : target, { recursive: true });
     if (block) await writeFile(target, "");
     const kind = block ? ["--bind"] : ["--types=ext4", `--options=${["nodev", ...flags].join(",")}`];

@@ -1,6 +1,7 @@
 // A worker's part. copies.ts keeps the volumes, in the areas that pools.ts opens. csi.ts gives them to pods through
 // mounting.ts, handlers.ts answers the leader and operators, and transfers.ts moves content in and out.
 // Losing the worker's role deletes no volume: only the leader's word does.
+import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import {
@@ -19,7 +20,7 @@ import { messageOf } from "cairn-os/plugin/text";
 import { WORKER_ROLE } from "../../kubernetes-names/api.ts";
 import { LOCAL_POOL } from "../names.ts";
 import settings from "../settings.ts";
-import { type Area, dataReserve, prepareArea } from "./areas.ts";
+import { type Area, dataReserve } from "./areas.ts";
 import { Copies } from "./copies.ts";
 import { runDriver } from "./csi.ts";
 import { mountPointsOf } from "./devices.ts";
@@ -65,7 +66,7 @@ export async function runVolumes(scope: Scope, { node, directories, onDrain }: C
   const copies = new Copies(scope, devices, join(directories.persistent, "records"));
   const transfers = new Transfers(copies, join(directories.runtime, "mounts"));
   const adopt = async (area: Area): Promise<void> => {
-    await prepareArea(area);
+    await mkdir(area.directory, { recursive: true, mode: 0o700 });
     copies.areas.set(area.disk, area);
     for (const copy of copies.all().filter(({ record }) => record.disk === area.disk)) {
       await copy.mutex.run(() => transfers.recover(copy));

@@ -1,11 +1,13 @@
 // One disk of a pool: ext4 on the whole disk, inside LUKS2 if the node's data partition is encrypted.
 import { existsSync } from "node:fs";
-import { mkdir, open } from "node:fs/promises";
+import { mkdir, open, readdir } from "node:fs/promises";
 import { execute, type Scope } from "cairn-os/plugin";
+import { shareDevice, unshareDevice } from "cairn-os/plugin/files";
 import type { Disk } from "cairn-os/plugin/messages";
 import { MIB } from "../names.ts";
 import { blockAttribute, isMounted, mountTable } from "./devices.ts";
 import { REPAIRED } from "./images.ts";
+import { MappedDevices } from "./mapped-devices.ts";
 
 /** This covers LUKS2's key slots. */
 const WIPED_BYTES = 16 * MIB;
@@ -15,9 +17,11 @@ const NO_QUEUES = ["--perf-no_read_workqueue", "--perf-no_write_workqueue"];
 /** It holds only a few large files. */
 const LAYOUT = ["-T", "largefile4", "-N", "1024", "-b", "4096", "-m", "0", "-L", "cairn-pool"];
 
-/** Whether the device with this number is the disk, or is built on it. */
+/** Whether the device with this number is built on the disk. */
 async function liesOn(number: string, disk: string): Promise<boolean> {
-  return (await blockAttribute(disk, "dev")) === number || existsSync(`/sys/dev/block/${number}/slaves/${disk}`);
+  const below = await readdir(`/sys/dev/block/${number}/slaves`).catch((): string[] => []);
+  const numbers = await Promise.all(below.map((name) => blockAttribute(name, "dev")));
+  return below.includes(disk) || (await Promise.all(numbers.map((each) => liesOn(each, disk)))).includes(true);
 }
 
 export class PoolDisk {
@@ -57,14 +61,20 @@ export class PoolDisk {
     await execute(this.#scope, "mount", [
       "--types=ext4",
       "--options=nodev,nosuid,noexec,noatime",
-      device,
+      await shareDevice(this.#scope, `${this.#mapping}-shared`, device),
       this.mountPoint,
     ]);
   }
 
   /** Throws while a volume on it is in use. */
   async close(): Promise<void> {
+    // A volume's device lies beside the file system, so it does not keep that from being unmounted.
+    const images = await readdir(this.mountPoint, { recursive: true }).catch(() => []);
+    for (const image of images) {
+      if (await new MappedDevices(this.#scope).find(image)) throw new Error("a volume on it is in use");
+    }
     if (await isMounted(this.mountPoint)) await execute(this.#scope, "umount", [this.mountPoint]);
+    await unshareDevice(this.#scope, `${this.#mapping}-shared`);
     if (existsSync(`/dev/mapper/${this.#mapping}`)) await this.#cryptsetup("close", this.#mapping);
   }
 

@@ -31,6 +31,7 @@ async function signalUsers({ number }: Device, signal: NodeJS.Signals): Promise<
 }
 
 export class SandboxDevices implements Devices {
+  readonly mapsExtents = false;
   readonly #scope: Scope;
 
   constructor(scope: Scope) {
