@@ -157,7 +157,8 @@ export async function generateProtos() {
 
 /** The examples are type-checked with the project, so their generated code must be there. */
 async function generateExamples() {
-  for (const name of await readdir(join(project, "examples"))) {
+  const entries = await readdir(join(project, "examples"), { withFileTypes: true });
+  for (const { name } of entries.filter((entry) => entry.isDirectory())) {
     await generatePluginCode(join(project, "examples", name), (path) => readFile(path, "utf8"));
   }
 }

@@ -3,7 +3,7 @@ import { Command, Option } from "commander";
 import { projectPath } from "../image/project.ts";
 import { printable } from "../lib/text/text.ts";
 import { type AddCommands, commandGroup } from "./extensions/contract.ts";
-import { loadExtensions, versionRules } from "./extensions/extensions.ts";
+import { loadExtensions, updateWarnings, versionRules } from "./extensions/extensions.ts";
 import { externalCommands, GLOBAL_VARIABLES } from "./extensions/external-commands.ts";
 import { parseDuration } from "./output/duration.ts";
 import { outputOption, subcommand } from "./output/output.ts";
@@ -80,7 +80,7 @@ export async function buildProgram(args: readonly string[] = [], given?: Command
   if (named.length === 0) program.version(JSON.parse(readFileSync(projectPath("package.json"), "utf8")).version);
   const wanted = named.length === 0 || named.some((name) => DESCRIBING_ALL.includes(name)) ? all : named;
   for (const add of wanted.flatMap((name) => table.get(name) ?? []))
-    await add(program, { subcommand, commandGroup, outputOption, versionRules });
+    await add(program, { subcommand, commandGroup, outputOption, updateWarnings, versionRules });
   // External commands run before the program parses anything. They are added only for help, completion and suggestions.
   if (wanted === all && !named.includes("manual")) {
     for (const [name, path] of await externalCommands()) {

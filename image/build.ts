@@ -10,7 +10,8 @@ import { unpackDebian } from "./debian.ts";
 import { buildDisk } from "./disk.ts";
 import { buildInitramfs } from "./initramfs.ts";
 import { readCorePackages, readModules, type WantedPackage } from "./lists.ts";
-import { readCurrentLock } from "./lock.ts";
+import { readCurrentLock, withAlternatives } from "./lock.ts";
+import type { OwnProgram } from "./own-programs.ts";
 import { bundlePlugins, extendLock, type PluginChoice } from "./plugins.ts";
 import { type Job, run } from "./programs.ts";
 import { projectPath } from "./project.ts";
@@ -23,6 +24,9 @@ export interface BuildOptions extends Job, PluginChoice {
   version?: string | undefined;
   /** Programs to leave out. */
   without?: readonly string[] | undefined;
+  /** Other releases of conda-forge's packages, as the plugins' `condaAlternatives` name them. */
+  alternatives?: readonly string[] | undefined;
+  ownPrograms?: readonly OwnProgram[] | undefined;
   /** Refuse, instead of carrying on, when a locked version is no longer served. */
   strict?: boolean | undefined;
   /** A path, such as a local cluster's directory. While it exists, the result is not pruned from the cache. */
@@ -85,7 +89,7 @@ async function buildFoundation(options: BuildOptions): Promise<Foundation> {
   if (problem) throw new Error(problem);
   const init = resolve(options.init ?? projectPath("dist/init"));
   if (!existsSync(init)) throw new Error(`The init bundle ${init} does not exist. Run: node esbuild.config.mjs`);
-  const { extra = [], extraModules = [], without = [], leftOut = [] } = options;
+  const { extra = [], extraModules = [], without = [], leftOut = [], ownPrograms = [] } = options;
   const plugins = (await readBuiltInPlugins()).filter(({ name }) => !leftOut.includes(name));
   const listed = [...(await readCorePackages()), ...plugins.flatMap(({ packages }) => packages)];
   const wanted = [...listed, ...extra].map((each) => ({
@@ -94,10 +98,10 @@ async function buildFoundation(options: BuildOptions): Promise<Foundation> {
   }));
   const lock = await readCurrentLock(await readPackages());
   const debian = await unpackDebian(await extendLock(lock.debian, extra, options), options.strict ?? false, options);
-  const supply = { debian, conda: await unpackConda(lock.conda, options) };
+  const supply = { debian, conda: await unpackConda(withAlternatives(lock, options.alternatives ?? []), options) };
   const modules = [...(await readModules()).root, ...plugins.flatMap((each) => each.modules), ...extraModules];
   const containerImages = plugins.flatMap((each) => each.containerImages);
-  const base = await buildBase(supply, { wanted, modules, containerImages }, options);
+  const base = await buildBase(supply, { wanted, modules, containerImages, ownPrograms }, options);
   return { version, init, wanted, supply, base, root: await buildTree(base, version, options) };
 }
 

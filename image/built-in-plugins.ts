@@ -9,6 +9,8 @@ import { projectPath } from "./project.ts";
 export interface BuiltInPlugin {
   readonly name: string;
   readonly packages: readonly WantedPackage[];
+  /** Other releases of its conda-forge packages, which need no other libraries. */
+  readonly condaAlternatives: readonly string[];
   readonly modules: readonly string[];
   readonly containerImages: readonly EmbeddedImage[];
   /** Plugins without which it makes no sense, although it imports nothing of theirs. */
@@ -20,8 +22,9 @@ const readJson = async (...path: string[]) => JSON.parse(await readFile(projectP
 /** A built-in plugin may have further keys: its packages are in the lock, and cairnctl is bundled with it. */
 async function readBuiltIn(name: string): Promise<BuiltInPlugin> {
   const { cairn } = await readJson(name, "package.json");
-  const { conda = {}, containerImages = [], requires = [], entry, commands, debian } = cairn;
-  const { packages, modules = [] } = parseCairnObject({ entry, commands, debian, modules: cairn.modules });
+  const { conda = {}, containerImages = [], requires = [], modules = [], entry, commands, debian } = cairn;
+  const { condaAlternatives = [] } = cairn;
+  const { packages } = parseCairnObject({ entry, commands, debian });
   const further: WantedPackage[] = [
     ...Object.entries<string[]>(conda).map(
       ([spec, take]) => ({ source: "conda", spec, section: "root", take }) as const,
@@ -33,7 +36,7 @@ async function readBuiltIn(name: string): Promise<BuiltInPlugin> {
       take: [],
     })),
   ];
-  return { name, packages: [...packages, ...further], modules, containerImages, requires };
+  return { name, packages: [...packages, ...further], condaAlternatives, modules, containerImages, requires };
 }
 
 export async function readBuiltInPlugins(): Promise<BuiltInPlugin[]> {

@@ -16,7 +16,10 @@ export interface SourceLock {
   packages: LockedPackage[];
 }
 
-export type Lock = Record<Source, SourceLock>;
+export type Lock = Record<Source, SourceLock> & {
+  /** Other releases of conda-forge's packages that a build may choose, by their specifications. */
+  alternatives?: Record<string, LockedPackage>;
+};
 
 /** A source's packages, unpacked in the cache. */
 export interface Unpacked {
@@ -48,6 +51,17 @@ export async function readCurrentLock(wanted: readonly WantedPackage[]): Promise
   const lock = await readLock();
   if (lock && covers(lock, wanted, "debian") && covers(lock, wanted, "conda")) return lock;
   throw new Error(`${LOCK_FILE} does not match image/packages.txt and the plugins' packages. Run: cairnctl image lock`);
+}
+
+/** The conda-forge packages, with these releases in place of the usual. Naming a usual release changes nothing. */
+export function withAlternatives({ conda, alternatives = {} }: Lock, specs: readonly string[]): SourceLock {
+  const chosen = specs
+    .filter((spec) => !conda.wanted.includes(spec))
+    .map((spec) => {
+      if (alternatives[spec]) return alternatives[spec];
+      throw new Error(`${LOCK_FILE} has no ${spec}. Run: cairnctl image lock`);
+    });
+  return { ...conda, packages: conda.packages.map((entry) => chosen.find(({ name }) => name === entry.name) ?? entry) };
 }
 
 /** What is served today, except that each locked version that can still be had stays. */

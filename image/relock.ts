@@ -1,7 +1,7 @@
 import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { writeAtomically } from "../lib/files/files.ts";
 import { openArchive, resolveDebian } from "./apt.ts";
-import { readPackages } from "./built-in-plugins.ts";
+import { readBuiltInPlugins, readPackages } from "./built-in-plugins.ts";
 import { imageCache } from "./cache.ts";
 import { resolveConda } from "./conda.ts";
 import { type Source, specsOf } from "./lists.ts";
@@ -23,7 +23,13 @@ export async function relock(upgrade: boolean, job: Job): Promise<string[]> {
     return { wanted: specs, packages: packages.toSorted((a, b) => (a.name < b.name ? -1 : 1)) };
   };
   try {
-    const lock: Lock = { debian: await lockSource("debian"), conda: await lockSource("conda") };
+    const alternatives: Lock["alternatives"] = {};
+    for (const spec of (await readBuiltInPlugins()).flatMap(({ condaAlternatives }) => condaAlternatives)) {
+      const kept = upgrade ? undefined : old?.alternatives?.[spec];
+      const entry = kept ?? (await resolveConda([spec], scratch, job)).find(({ name }) => spec.startsWith(`${name}=`));
+      if (entry) alternatives[spec] = entry;
+    }
+    const lock: Lock = { debian: await lockSource("debian"), conda: await lockSource("conda"), alternatives };
     await writeAtomically(projectPath(LOCK_FILE), `${JSON.stringify(lock, null, 2)}\n`, 0o644);
     return (["debian", "conda"] as const).flatMap((source) =>
       differences(old?.[source]?.packages ?? [], lock[source].packages).map((line) => `${source}:${line}`),

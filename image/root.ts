@@ -8,11 +8,12 @@ import { installModules, kernelRelease } from "./kernel.ts";
 import type { Source, WantedPackage } from "./lists.ts";
 import type { LockedPackage } from "./lock.ts";
 import { installNodeSnapshot } from "./node-snapshot.ts";
+import { installOwnPrograms, type OwnProgram } from "./own-programs.ts";
 import { type Job, run } from "./programs.ts";
 import { projectPath } from "./project.ts";
 import { copySelection, link, normaliseModes, type Selection, type Supply, selectFiles } from "./selection.ts";
 
-const MOUNT_POINTS = ["proc", "sys", "dev", "run", "tmp", "data", "esp", "var", "opt", "etc/cni"];
+const MOUNT_POINTS = ["proc", "sys", "dev", "run", "tmp", "data", "esp", "var", "opt", "etc/cni", "etc/cdi"];
 const CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt";
 const LINKS = {
   "/etc/resolv.conf": "/run/cairn/resolv.conf",
@@ -24,7 +25,9 @@ const LINKS = {
   "/etc/os-release": "../usr/lib/os-release",
   [`${CONDA_PREFIX}/ssl/cert.pem`]: CA_BUNDLE,
 };
-const RECIPE = ["root", "selection", "kernel", "node-snapshot", "container-image"].map((name) => `image/${name}.ts`);
+const RECIPE = ["root", "selection", "kernel", "node-snapshot", "container-image", "own-programs"].map(
+  (name) => `image/${name}.ts`,
+);
 export const MANIFEST_PATH = "usr/lib/cairn/manifest.json";
 export const OS_RELEASE_PATH = "usr/lib/os-release";
 
@@ -34,6 +37,8 @@ export interface Manifest {
   kernel: string;
   /** The packages that have a file in the image. */
   packages: (LockedPackage & { source: Source })[];
+  /** The programs that the user gave in place of a package's. */
+  ownPrograms?: Omit<OwnProgram, "file">[];
 }
 
 const koffiModule = (): string =>
@@ -63,11 +68,12 @@ export interface Contents {
   readonly wanted: readonly WantedPackage[];
   readonly modules: readonly string[];
   readonly containerImages: readonly EmbeddedImage[];
+  readonly ownPrograms: readonly OwnProgram[];
 }
 
 /** All of the root that does not depend on the version or on init: the slow part. */
 export async function buildBase(supply: Supply, contents: Contents, job: Job): Promise<string> {
-  const { wanted, modules, containerImages } = contents;
+  const { wanted, modules, containerImages, ownPrograms } = contents;
   const overlay = await readdir(projectPath("image/root"), { recursive: true, withFileTypes: true });
   const files = overlay.filter((entry) => entry.isFile()).map(({ parentPath, name }) => join(parentPath, name));
   const overlayPaths = files.map((path) => path.slice(projectPath().length + 1)).sort();
@@ -99,8 +105,11 @@ export async function buildBase(supply: Supply, contents: Contents, job: Job): P
     await normaliseModes(tree);
     const kernel = await kernelRelease(supply.debian.tree);
     const others = [`linux-image-${kernel}`, ...containerImages.map(({ debian }) => debian)];
-    const packages = shippedPackages(supply, [selection, await select("initramfs")], others);
-    await writeFile(join(directory, "contents.json"), JSON.stringify({ architecture: "x86_64", kernel, packages }));
+    const shipped = shippedPackages(supply, [selection, await select("initramfs")], others);
+    const packages = await installOwnPrograms(ownPrograms, { supply, selection, tree, packages: shipped }, job);
+    const own = ownPrograms.length > 0 && { ownPrograms: ownPrograms.map(({ name, sha256 }) => ({ name, sha256 })) };
+    const manifest = { architecture: "x86_64", kernel, packages, ...own };
+    await writeFile(join(directory, "contents.json"), JSON.stringify(manifest));
   });
 }
 

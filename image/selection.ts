@@ -13,7 +13,7 @@ export type Selection = Map<string, Source>;
 
 const PROGRAM_DIRECTORIES = { debian: ["/usr/bin", "/usr/sbin"], conda: [`${CONDA_PREFIX}/bin`] };
 
-async function isElf(path: string): Promise<boolean> {
+export async function isElf(path: string): Promise<boolean> {
   const file = await open(path);
   try {
     return (await file.read(Buffer.alloc(4), 0, 4, 0)).buffer.toString("latin1") === "\x7fELF";

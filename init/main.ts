@@ -80,18 +80,22 @@ async function main(machine: Machine): Promise<void> {
     const clock = await node.recallClock(root, machine, directories);
     const membership = node.openMembership(root, directories, state);
     const plugins = await node.NodePlugins.assemble(root, machine, directories, keyring, builtIn);
-    const served = api.prepareForNode(membership, plugins, directories);
+    const [{ registry }, directory] = [plugins, directories.node];
+    const trials = await node.SettingsTrials.open(root, { membership, registry, supervisor, shutdown, directory });
+    const served = api.prepareForNode(membership, plugins, trials, directories);
+    const boot = slots && node.bootControl(esp, slots, goDown);
     reportFitness(examine, supervisor, membership, plugins.states);
-    node.provideLocalNode(root, plugins, membership, served, { shutdown, network, machine });
+    node.provideLocalNode(root, plugins, membership, served, { shutdown, network, machine, logs, trials, boot });
     node.provideControlPlaneHost(root, plugins, membership, clock);
     if (keyring) node.runKeySlots(root, keyring, membership, plugins);
-    plugins.run(root, membership.facts, shutdown);
+    plugins.run(root, trials.values.facts, shutdown);
     node.runMembership(root, membership, served.self, network);
     served.start();
 
     node.runClock(root, served.routes, membership, clock);
     node.runDiskUpkeep(root, served, membership, directories);
     node.runNetworkTrials(root, { routes: served.routes, events }, membership, network, keyring);
+    node.runSettingsTrials(root, served.routes, membership, trials);
     node.runEspCopies(root, esp, membership);
     root.run("events", (scope) => events.run(scope, directories.node, membership.connection));
     root.run("redirection", (scope) => node.serveRedirection(scope, served.routes, membership));

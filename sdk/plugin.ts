@@ -24,7 +24,7 @@ export {
 } from "../init/registry/contract.ts";
 export { abortable, linked, sleep, untilAborted, withDeadline } from "../init/runtime/clock.ts";
 export { type Daemon, runDaemon } from "../init/runtime/daemon.ts";
-export type { Level, LogLine } from "../init/runtime/log-tree.ts";
+export type { Level, LogEntry, LogLine } from "../init/runtime/log-tree.ts";
 export { type ExecuteOptions, execute, type ProcessSpec, runProcess } from "../init/runtime/processes.ts";
 export { restartOnChange } from "../init/runtime/restart-on-change.ts";
 export { type Pause, poll, repeat, retry } from "../init/runtime/retry.ts";
@@ -63,4 +63,11 @@ export { StateFile } from "../init/storage/state-file.ts";
 export { DRAIN_TIMEOUT_SECONDS } from "../lib/cluster/shutdown-limits.ts";
 export { writeAtomically } from "../lib/files/files.ts";
 export { defineSettings, type Section } from "../lib/settings/section.ts";
-export { type Json, type Setting, setting, type ValuesOf, type Verdict } from "../lib/settings/setting.ts";
+export {
+  type Document,
+  type Json,
+  type Setting,
+  setting,
+  type ValuesOf,
+  type Verdict,
+} from "../lib/settings/setting.ts";

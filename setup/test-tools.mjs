@@ -12,6 +12,7 @@ export const TEST_TOOLS = {
   coredns: { conda: "coredns" },
   weed: { conda: "seaweedfs" },
   helm: { conda: "kubernetes-helm" },
+  "otel-tui": { conda: "otel-tui" },
   busybox: { debian: "busybox-static" },
   "docker-registry": { debian: "docker-registry" },
 };

@@ -2,7 +2,7 @@ import { type Command, Option } from "commander";
 import { messageOf } from "../../lib/text/errors.ts";
 import { SettingsRpc } from "../../proto/generated/index.ts";
 import { type OutputOptions, outputOption, show, subcommand } from "../output/output.ts";
-import { explainingInterrupt, progress, UsageError } from "../output/terminal.ts";
+import { progress, UsageError } from "../output/terminal.ts";
 import { connected, type Session, withSession } from "../session/session.ts";
 import { planApply } from "../settings/apply.ts";
 import { showChanges } from "../settings/changes.ts";
@@ -10,7 +10,6 @@ import { parseClusterFile } from "../settings/cluster-file.ts";
 import { requireDeclarations } from "../settings/declarations.ts";
 
 const SAME = "The cluster is as the file says.";
-const INTERRUPTED = "The cluster has taken all of the file or none of it. Run the same command again to be sure.";
 
 interface FileFlags extends OutputOptions {
   file: string;
@@ -26,7 +25,7 @@ async function apply(
   const parsed = await parseClusterFile(file);
   await withSession(command, async (session) => {
     const { changes, carryOut } = await planApply(session, parsed);
-    if (!dryRun) await explainingInterrupt(INTERRUPTED, () => carryOut(yes));
+    if (!dryRun) await carryOut(yes);
     showChanges(output, changes, SAME);
     if (changes.length === 0) return;
     const follow = changes.some(({ path }) => path === "roles")

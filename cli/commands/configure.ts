@@ -16,9 +16,10 @@ import { parseSettings } from "../settings/assignments.ts";
 import { showChanges, showWarnings } from "../settings/changes.ts";
 import { clusterDeclarations, needsUpdate, requireDeclarations } from "../settings/declarations.ts";
 import { assignmentsOf, isReleased, type Operand, releasedOperand, splitOperand } from "../settings/operands.ts";
+import { followingTrial, hasTrial } from "../settings/trials.ts";
 
 async function changeSettings(
-  { client }: Session,
+  session: Session,
   root: Group,
   operands: readonly Operand[],
   nodeId = "",
@@ -27,9 +28,13 @@ async function changeSettings(
     path,
     value: value === undefined ? "" : JSON.stringify(value),
   }));
-  const response = await client.unary(SettingsRpc.changeSettings, { nodeId, assignments });
-  showWarnings(response.warnings);
-  return response;
+  const change = async (): Promise<ChangeSettingsResponse> => {
+    const response = await session.client.unary(SettingsRpc.changeSettings, { nodeId, assignments });
+    showWarnings(response.warnings);
+    return response;
+  };
+  const paths = assignments.map(({ path }) => path);
+  return hasTrial(root, paths) ? followingTrial(session, change) : change();
 }
 
 async function configureByMask({ client }: Session, operands: readonly string[]): Promise<ClusterConfiguration> {

@@ -1,10 +1,11 @@
 import { realpath } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import type { BuiltImage } from "../../image/build.ts";
 import type { Job } from "../../image/programs.ts";
 import { cacheDirectory } from "../../lib/files/user-directories.ts";
 import { requireHost } from "../../setup/check.mjs";
+import { hooksNamed } from "../extensions/extensions.ts";
 import {
   type OutputOptions,
   outputOption,
@@ -22,6 +23,7 @@ interface BuildFlags {
   strict?: boolean;
   plugin?: string[];
   without?: string[];
+  component?: string[];
 }
 
 interface WriteFlags extends OutputOptions {
@@ -34,13 +36,28 @@ function asJob<T>(work: (job: Job) => Promise<T>): Promise<T> {
   return interruptibly((signal) => work({ onProgress: progress, signal }));
 }
 
+/** The packages that the plugins' options, such as `--NAME 1.2`, choose. */
+async function chosenReleases(flags: BuildFlags, leftOut: readonly string[] | undefined): Promise<string[]> {
+  const present = await hooksNamed("releaseChoice", leftOut);
+  return (await hooksNamed("releaseChoice")).flatMap((choice) => {
+    const release = Reflect.get(flags, choice.option);
+    if (release === undefined) return [];
+    if (!present.includes(choice))
+      throw new UsageError(`--${choice.option} is for a plugin that --without leaves out.`);
+    return choice.packages.map((name) => `${name}=${release}`);
+  });
+}
+
 async function buildFromSource(flags: BuildFlags, job: Job): Promise<BuiltImage & { savedBytes?: number }> {
   const { version, strict, plugin, without } = flags;
   const { buildImage, rebundleInit, versionProblem } = await import("../../image/build.ts");
   const problem = version === undefined ? undefined : versionProblem(version);
   if (problem) throw new UsageError(problem);
   requireHost("image");
-  const options = { ...job, ...(await rebundleInit(job, plugin, without)), version, strict };
+  const ownPrograms = await (await import("../../image/own-programs.ts")).readOwnPrograms(flags.component ?? []);
+  const init = await rebundleInit(job, plugin, without);
+  const alternatives = await chosenReleases(flags, init.leftOut);
+  const options = { ...job, ...init, version, strict, alternatives, ownPrograms };
   const image = await buildImage(options);
   if (!without) return image;
   return { ...image, savedBytes: await (await import("../../image/saving.ts")).reportSaving(options, plugin) };
@@ -95,10 +112,10 @@ async function lock({ upgrade = false, output }: OutputOptions & { upgrade?: boo
   show(output, changes, () => changes.join("\n") || "No version changed.");
 }
 
-export function addImageCommands(program: Command): void {
+export async function addImageCommands(program: Command): Promise<void> {
   const image = subcommand(program, "image", "build disk images and write them to disks", "cairnctl image build");
 
-  subcommand(
+  const building = subcommand(
     image,
     "build",
     "build the disk image, raw and qcow2, and its update bundle",
@@ -107,6 +124,11 @@ export function addImageCommands(program: Command): void {
     .option("--version <version>", "the version that its nodes report (default: this package's)")
     .addOption(pluginOption())
     .addOption(withoutOption())
+    .option(
+      "--component <name=file>",
+      "a program of your own in place of the packaged one, such as runc=./runc; may be repeated",
+      (value, earlier: string[] = []) => [...earlier, value],
+    )
     .option("--out <directory>", "where to put the files (default: the cache directory)")
     .option(
       "--signing-key <file>",
@@ -115,6 +137,8 @@ export function addImageCommands(program: Command): void {
     .option("--strict", "refuse when a locked package version is no longer served")
     .addOption(outputOption())
     .action(build);
+  for (const { option, optionHelp, releases } of await hooksNamed("releaseChoice"))
+    building.addOption(new Option(`--${option} <release>`, optionHelp).choices(releases));
 
   subcommand(
     image,

@@ -1,7 +1,9 @@
 // How a plugin adds commands to cairnctl.
 
 import type { Command } from "commander";
+import type { Components } from "../../lib/bundle/components.ts";
 import type { VersionRule } from "../../lib/bundle/version-skew.ts";
+import type { Caller } from "../../lib/rpc/channel.ts";
 import type { outputOption, subcommand } from "../output/output.ts";
 import type { CommandHooks } from "./hooks.ts";
 
@@ -12,6 +14,8 @@ export interface CommandTools {
   readonly outputOption: typeof outputOption;
   /** Every plugin's rule for changes of version. */
   versionRules(): Promise<VersionRule[]>;
+  /** What the plugins have to say before a cluster is updated to these components. */
+  readonly updateWarnings: (cluster: Caller, components: Components) => Promise<string[]>;
 }
 
 export type AddCommands = (program: Command, tools: CommandTools) => Promise<void> | void;

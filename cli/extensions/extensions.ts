@@ -1,7 +1,9 @@
 // Loads what plugins add to cairnctl: the built-in ones first, then those that are installed. contract.ts and hooks.ts
 // define what a plugin can add, and the two *-api.ts files what it can import.
 
+import type { Components } from "../../lib/bundle/components.ts";
 import type { VersionRule } from "../../lib/bundle/version-skew.ts";
+import type { Caller } from "../../lib/rpc/channel.ts";
 import { messageOf } from "../../lib/text/errors.ts";
 import { builtInExtensions } from "../../plugins/list.ts";
 import { progress } from "../output/terminal.ts";
@@ -33,4 +35,8 @@ export async function versionRules(): Promise<VersionRule[]> {
 export async function announceRemovedContext(name: string, circumstances: { clusterIsGone: boolean }): Promise<void> {
   for (const hook of await hooksNamed("contextRemoved"))
     await hook(name, circumstances).catch((error) => progress(messageOf(error)));
+}
+
+export async function updateWarnings(cluster: Caller, components: Components): Promise<string[]> {
+  return (await Promise.all((await hooksNamed("updateWarnings")).map((hook) => hook(cluster, components)))).flat();
 }

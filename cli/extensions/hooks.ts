@@ -1,4 +1,5 @@
 // How a plugin takes part in cairnctl's own commands. Its commands.ts exports these as `hooks`.
+import type { Components } from "../../lib/bundle/components.ts";
 import type { VersionRule } from "../../lib/bundle/version-skew.ts";
 import type { Init } from "../../lib/formats/protobuf.ts";
 import type { Caller, CallOptions } from "../../lib/rpc/channel.ts";
@@ -15,6 +16,8 @@ export interface LocalFeature {
   readonly workerRoles: readonly string[];
   /** Changes the settings that a cluster of sandboxes is founded with. */
   configureSandbox?(given: Init<ClusterConfiguration> | undefined): Promise<Init<ClusterConfiguration>>;
+  /** Whether a problem is one that only the operator can end, so that `local up` does not wait for that. */
+  isExpected?(problem: string): boolean;
   /** A command to try next, with its purpose. */
   suggestion?(nodes: readonly Node[]): readonly [command: string, purpose: string] | undefined;
 }
@@ -33,7 +36,17 @@ export interface Operation {
   readonly cells: ReadonlyMap<string, string>;
 }
 
+/** An option of `image build` that chooses among releases of the plugin's programs. */
+export interface ReleaseChoice {
+  readonly option: string;
+  readonly optionHelp: string;
+  readonly releases: readonly string[];
+  /** The conda-forge packages, for which each release but the usual one is among the plugin's `condaAlternatives`. */
+  readonly packages: readonly string[];
+}
+
 export interface CommandHooks {
+  readonly releaseChoice?: ReleaseChoice;
   readonly local?: LocalFeature;
   /** Changes the settings that a local cluster is founded with, unless it is made from a cluster file. */
   configureLocal?(
@@ -48,6 +61,8 @@ export interface CommandHooks {
   operation?(cluster: Caller, call: CallOptions): Promise<Operation | undefined>;
   /** Calls whose answers go into a support archive, by the name of the file. */
   supportCalls?(): Promise<Readonly<Record<string, Method<object, object>>>>;
+  /** What the operator should know before the cluster is updated to these versions. */
+  updateWarnings?(cluster: Caller, components: Components): Promise<string[]>;
   /** The plugin's rule for changes of version. cairnctl applies it for nodes that are too old to do so themselves. */
   versionRule?(): Promise<VersionRule>;
 }

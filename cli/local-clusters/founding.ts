@@ -96,6 +96,12 @@ async function enrolOthers(cluster: LocalCluster, session: Session, founding: Fo
   return nodes;
 }
 
+/** Waits for health, apart from what only the operator can bring about. Resolves to those problems. */
+export async function waitUntilUsable({ client }: Session, patience: Patience): Promise<string[]> {
+  const features = await hooksNamed("local");
+  return waitForHealth(client, patience, (problem) => features.some((feature) => feature.isExpected?.(problem)));
+}
+
 /** Takes a cluster without machines to a healthy one of the given shape. The caller closes the session's client. */
 export async function foundCluster(
   cluster: LocalCluster,
@@ -126,7 +132,7 @@ export async function foundCluster(
     const choices = Object.fromEntries(features.map((each) => [each.name, wanted.includes(each)]));
     const shape = { format: 1, controlPlanes, workers, leftOut, ...choices };
     await writeAtomically(shapePath(cluster), `${JSON.stringify(shape)}\n`);
-    await waitForHealth(session.client, patience);
+    await waitUntilUsable(session, patience);
     return { session, nodes };
   } catch (error) {
     session.client.close();

@@ -65,12 +65,17 @@ export async function waitUntil<T>(
   }
 }
 
-export function waitForHealth(client: Caller, patience: Patience): Promise<void> {
+/** Resolves to the problems that remain, which are only those for which `isExpected` holds. */
+export function waitForHealth(
+  client: Caller,
+  patience: Patience,
+  isExpected = (_problem: string) => false,
+): Promise<string[]> {
   return waitUntil("the cluster to be healthy", patience, async (call) => {
-    const { healthy, problems } = await client.unary(ManagementRpc.getClusterHealth, {}, call);
-    const [first = "", ...others] = problems;
-    if (!healthy)
-      throw new NotYet(problems.join("; "), others.length > 0 ? `${first} (and ${others.length} more)` : first);
+    const { problems } = await client.unary(ManagementRpc.getClusterHealth, {}, call);
+    const [first, ...others] = problems.filter((problem) => !isExpected(problem));
+    if (first === undefined) return problems;
+    throw new NotYet(problems.join("; "), others.length > 0 ? `${first} (and ${others.length} more)` : first);
   });
 }
 

@@ -3,14 +3,17 @@
 import { formatLimit } from "../../lib/files/user-file.ts";
 import { MAX_REQUEST_BYTES } from "../../lib/rpc/method.ts";
 import { type ApplyClusterResponse, type ClusterChange, SettingsRpc } from "../../proto/generated/index.ts";
-import { confirm, progress } from "../output/terminal.ts";
+import { confirm, explainingInterrupt, progress } from "../output/terminal.ts";
 import type { Session } from "../session/session.ts";
 import { changesText, showWarnings } from "./changes.ts";
 import { type ParsedFile, readClusterFile } from "./cluster-file.ts";
 import { requireDeclarations } from "./declarations.ts";
+import { followingTrial, hasTrial } from "./trials.ts";
 
 /** Leaves room for the request's other fields. */
 const MAX_DOCUMENT_BYTES = MAX_REQUEST_BYTES - 1024;
+
+const INTERRUPTED = "The cluster has taken all of the file or none of it. Run the same command again to be sure.";
 
 export interface PlannedApply {
   readonly changes: readonly ClusterChange[];
@@ -30,8 +33,10 @@ async function confirmRoles(changes: readonly ClusterChange[], yes: boolean | un
 }
 
 /** Has the leader check the whole file. Throws its faults, each with its line. */
-export async function planApply({ client }: Session, parsed: ParsedFile): Promise<PlannedApply> {
-  const file = await readClusterFile(parsed, await requireDeclarations(client, "cluster files"));
+export async function planApply(session: Session, parsed: ParsedFile): Promise<PlannedApply> {
+  const { client } = session;
+  const root = await requireDeclarations(client, "cluster files");
+  const file = await readClusterFile(parsed, root);
   const document = JSON.stringify(file.document);
   if (Buffer.byteLength(document) > MAX_DOCUMENT_BYTES) {
     const cause = `with what it refers to, it is over the limit of ${formatLimit(MAX_REQUEST_BYTES)}`;
@@ -49,7 +54,9 @@ export async function planApply({ client }: Session, parsed: ParsedFile): Promis
     nodesWithRoleRules,
     async carryOut(yes) {
       await confirmRoles(changes, yes);
-      const { unfinished } = await send({ planId });
+      const paths = changes.flatMap(({ path }) => /^settings\.(.+)/.exec(path)?.[1] ?? []);
+      const change = () => explainingInterrupt(INTERRUPTED, () => send({ planId }));
+      const { unfinished } = await (hasTrial(root, paths) ? followingTrial(session, change) : change());
       if (unfinished.length === 0) return;
       const next = 'The rest is applied. The cluster keeps trying, and "cairnctl cluster health" shows what is left.';
       throw new Error([...unfinished.slice(0, 20), next].join("\n"));

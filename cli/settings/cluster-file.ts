@@ -12,6 +12,8 @@ import { fieldName, isMapping, joinPath, type SettingFault, typeName } from "../
 import { excerpt } from "../../lib/text/text.ts";
 import { withReferredTexts } from "./references.ts";
 
+const NUMBER_OR_FLAG = /^(true|false|-?(0|[1-9]\d{0,14})(\.\d+)?)$/i;
+
 /** A file that is valid YAML or JSON. */
 export interface ParsedFile {
   readonly path: string;
@@ -19,7 +21,7 @@ export interface ParsedFile {
 }
 
 export interface ClusterFile {
-  /** Every scalar is still the text that was typed, and every reference has been replaced by its text. */
+  /** Every scalar outside a document is still the text that was typed, and every reference has been replaced by its text. */
   readonly document: Json;
   /** The error for faults at paths of the document, which names the file and their lines. */
   errorFor(faults: readonly SettingFault[]): Error;
@@ -51,24 +53,30 @@ class Converter {
     }
     const node = isAlias(given) ? this.#tree.aliases.get(given) : given;
     if (isBlank(node)) return this.#blank(setting, path);
-    if (isScalar(node))
-      return node.type === "PLAIN" && /^(~|null)$/i.test(String(node.value)) ? null : String(node.value);
+    const inDocument = setting?.kind === "document" ? setting : undefined;
+    if (isScalar(node)) {
+      const text = String(node.value);
+      if (node.type !== "PLAIN") return text;
+      if (/^(~|null)$/i.test(text)) return null;
+      return inDocument && !node.tag && NUMBER_OR_FLAG.test(text) ? JSON.parse(text.toLowerCase()) : text;
+    }
     const item = setting?.kind === "list" ? setting.item : undefined;
     if (isMap(node)) return this.#mapping(node, item ?? setting, item ? `${path}[0]` : path, depth);
     return (isSeq(node) ? node.items : []).map((each, index) => {
       if (each) this.lines.set(`${path}[${index}]`, this.#tree.lineOf(each as Node));
-      return this.value(each, item, `${path}[${index}]`, depth + 1);
+      return this.value(each, item ?? inDocument, `${path}[${index}]`, depth + 1);
     });
   }
 
   /** A setting's key with no value is a fault, because it is more likely unfinished than meant as the default. */
   #blank(setting: Setting | undefined, field: string): null {
     if (setting && setting.kind !== "group" && field !== "nodes") {
+      const wanted = setting.kind === "document" ? "one" : typeName(setting);
       const empty = setting.kind === "list" ? ", or [] for none" : "";
       this.faults.push({
         field,
         line: this.lines.get(field),
-        cause: `it has no value; give ${typeName(setting)}${empty}, or leave it out`,
+        cause: `it has no value; give ${wanted}${empty}, or leave it out`,
       });
     }
     return null;
@@ -99,7 +107,8 @@ class Converter {
       if (own.has(name))
         this.faults.push({ field: at, line, cause: `it is also given on line ${this.lines.get(at)}; keep one` });
       else this.lines.set(at, line);
-      own.set(name, this.value(value, setting?.kind === "map" ? setting.item : entryOf(fields, name), at, depth + 1));
+      const inner = setting?.kind === "map" ? setting.item : entryOf(fields, name);
+      own.set(name, this.value(value, setting?.kind === "document" ? setting : inner, at, depth + 1));
     }
     return Object.fromEntries([...merged.filter(isMapping).reverse().flatMap(Object.entries), ...own]);
   }

@@ -5,7 +5,7 @@ import { type Place, placeAt } from "../../lib/settings/paths.ts";
 import type { Group } from "../../lib/settings/schema.ts";
 import type { Json, Setting } from "../../lib/settings/setting.ts";
 import { holdsSecrets } from "../../lib/settings/storage.ts";
-import { faultText, fromText, isSecret, isStoredMark, type SettingFault } from "../../lib/settings/values.ts";
+import { faultText, fromText, isScalar, isSecret, isStoredMark, type SettingFault } from "../../lib/settings/values.ts";
 import { snakeCase } from "../../lib/text/spelling.ts";
 import { excerpt } from "../../lib/text/text.ts";
 import { UsageError } from "../output/terminal.ts";
@@ -53,13 +53,12 @@ export function releasedOperand({ path, text }: Operand): string {
 }
 
 function typedValue(setting: Setting, path: string, text: string): Json {
-  const isScalar = !("item" in setting || "fields" in setting);
   try {
     const value: Json = JSON.parse(text);
     if (typeof value === "string" || isReference(value) || (isSecret(setting) && isStoredMark(value))) return value;
   } catch {
     // Taken as a bare string, mistyped JSON could pass for a regular expression.
-    if (!isScalar && /^\s*(\{|\[\s*[{"'])/.test(text))
+    if (!isScalar(setting) && /^\s*(\{|\[\s*[{"'])/.test(text))
       throw new UsageError(`The value of ${path} looks like JSON but is not. Put it in single quotes for the shell.`);
   }
   return fromText(setting, text);

@@ -13,6 +13,7 @@ export interface Description {
   readonly scope: "cluster" | "node";
   readonly fixed: boolean;
   readonly secret: boolean;
+  readonly trial?: "live" | "boot";
   readonly required?: true;
   readonly description: string;
 }
@@ -36,13 +37,14 @@ export function describe(setting: Setting, path: string, leaf?: Setting): Descri
     return Object.entries(inner.fields).flatMap(([name, field]) => describe(field, joinPath(at, name), within));
   };
   if (setting.kind === "group") return below(setting, path, leaf);
-  const { scope = "cluster", fixed = false } = leaf ?? setting;
+  const { scope = "cluster", fixed = false, trial } = leaf ?? setting;
   const own: Description = {
     path,
     type: typeText(setting),
     ...(setting.default !== undefined && !isSecret(setting) && { default: setting.default }),
     scope,
     fixed,
+    ...(trial && { trial }),
     secret: holdsSecrets(setting) && !("fields" in setting || ("item" in setting && "fields" in setting.item)),
     ...(setting.required && { required: true }),
     description: setting.description ?? "",
@@ -55,8 +57,9 @@ export function defaultText(description: Description): string {
   return description.default === undefined ? "none" : JSON.stringify(description.default);
 }
 
-export function scopeText({ scope, fixed }: Description): string {
-  return `${scope === "node" ? "cluster or node" : "cluster"}${fixed ? ", fixed" : ""}`;
+export function scopeText({ scope, fixed, trial }: Description): string {
+  const tried = trial && (trial === "boot" ? "tried by a reboot" : "tried");
+  return [scope === "node" ? "cluster or node" : "cluster", fixed && "fixed", tried].filter(Boolean).join(", ");
 }
 
 function markdownTable(descriptions: readonly Description[]): string {
@@ -74,7 +77,8 @@ const PREFACE = `# Settings
 
 \`npm run docs\` writes this page from the settings' declarations. \`cairnctl explain PATH\` shows the same, and a cluster's
 outside plugins too. [The cluster file](cluster-file.md) says how to change a setting. One that is fixed is given when
-the cluster is founded.`;
+the cluster is founded or, if it has no default, once at any time. One that is [tried](cluster-file.md#trials) goes to one
+node at a time.`;
 
 export function referencePage(root: Group): string {
   const entries = Object.entries(root.fields).sort(([a], [b]) => (a < b ? -1 : 1));

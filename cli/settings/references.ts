@@ -1,5 +1,6 @@
-// Text that is given as { from_file: FILE } or { from_env: NAME }.
+// Text or a document that is given as { from_file: FILE } or { from_env: NAME }.
 import { resolve } from "node:path";
+import { isMap, parseDocument } from "yaml";
 import { readUserText } from "../../lib/files/user-file.ts";
 import { entryOf } from "../../lib/formats/protobuf.ts";
 import type { Json, Setting } from "../../lib/settings/setting.ts";
@@ -42,6 +43,15 @@ async function textOf(setting: Setting & { kind: "text" }, value: Json, options:
   return text;
 }
 
+async function documentOf(value: Json, { directory }: ReferenceOptions): Promise<Json> {
+  if (!isReference(value)) return value;
+  const parsed = parseDocument(await referredText(value, directory), { prettyErrors: true, merge: true });
+  const [error] = parsed.errors;
+  if (error) throw new Error(`what it refers to is not one YAML document: ${error.message.split(":\n")[0]}`);
+  if (!isMap(parsed.contents)) throw new Error("what it refers to is not a mapping in YAML or JSON");
+  return parsed.toJS();
+}
+
 /** A value with each reference replaced by its text. What does not fit the declaration is left for the cluster to judge. */
 export async function withReferredTexts(
   setting: Setting | undefined,
@@ -50,8 +60,8 @@ export async function withReferredTexts(
   options: ReferenceOptions,
 ): Promise<Json> {
   if (!setting || value === null) return value;
-  if (setting.kind === "text") {
-    return textOf(setting, value, options).catch((error) => {
+  if (setting.kind === "text" || setting.kind === "document") {
+    return (setting.kind === "text" ? textOf(setting, value, options) : documentOf(value, options)).catch((error) => {
       options.faults.push({ path, cause: messageOf(error) });
       return null;
     });

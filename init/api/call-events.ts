@@ -28,7 +28,7 @@ export interface CallEvent<Request = unknown, Response = unknown> {
 }
 
 /** Calls between nodes are not recorded, because they follow from an operator's call, which is the event. */
-const UNRECORDED_PERMISSIONS = [
+export const UNRECORDED_PERMISSIONS = [
   Permission.PERMISSION_ENROL,
   Permission.PERMISSION_MEMBER,
   Permission.PERMISSION_NODE,

@@ -19,6 +19,7 @@ import { authorize, checkDeclarations } from "./authorization.ts";
 import type { AnyHandler } from "./call.ts";
 import { type Call, notAForwarder, parseForwarded } from "./call.ts";
 import type { CallCounts } from "./call-counts.ts";
+import type { CallLogger } from "./call-log.ts";
 import { MAX_CALLS, MAX_FORWARDED_STRANGERS } from "./connections/limits.ts";
 import { type Identify, listen, type ServerIdentity } from "./connections/listener.ts";
 import { keyOf, Quota } from "./connections/quota.ts";
@@ -37,6 +38,7 @@ export interface ApiOptions {
   /** What plugins add to the API. */
   readonly protos?: Protos | undefined;
   readonly calls: CallCounts;
+  readonly logCall?: CallLogger;
   /** Runs each call's handler, and records the call if it is an event. */
   readonly recorder: {
     responsesOf(method: Method, handler: AnyHandler, request: unknown, call: Call): AsyncIterable<unknown>;
@@ -115,9 +117,11 @@ async function answer(
   route?.calls.add(ended);
   stream.once("cancelled", cancel);
   let release: (() => void) | undefined;
+  let made: Call | undefined;
 
   const respond = async (): Promise<void> => {
     const call = { ...callOf(stream, principal, signal), connectedAt };
+    made = call;
     guard(call, method, options.roster, (refusal) => ended.abort(refusal));
     signal.throwIfAborted();
     authorize(call.caller, method);
@@ -141,12 +145,14 @@ async function answer(
   try {
     await abortable(signal, responding);
     stream.end();
+    if (made) options.logCall?.(method, made, 0);
     return 0;
   } catch (error) {
     const code = error instanceof RpcError ? error.code : Code.INTERNAL;
     if (code === Code.INTERNAL && !signal.aborted) route?.scope.log.error(`${method.path}: ${messageOf(error)}`);
     const details = Buffer.from(excerpt(messageOf(error), MAX_STATUS_MESSAGE)).toString();
     stream.emit("error", { code, details });
+    if (made) options.logCall?.(method, made, code);
     return code;
   } finally {
     route?.calls.delete(ended);

@@ -6,7 +6,7 @@ import { mountPoints } from "../machine/mounts.ts";
 import { LEASE_DIRECTORY } from "../network/dhcp.ts";
 
 /** The paths that are kept on the data partition. The rest of the root is read-only, but for /run, /tmp and /dev. */
-const MOUNTED = ["/var", "/opt", "/etc/cni"];
+const MOUNTED = ["/var", "/opt", "/etc/cni", "/etc/cdi"];
 const DIRECTORIES = [...MOUNTED, "/var/lib", "/var/log", "/var/mnt", "/var/tmp"];
 /** The image's own /var has the first two as well, for the programs that run before the data partition is open. */
 const LINKS = { "/var/run": "../run", "/var/lib/dhcpcd": LEASE_DIRECTORY, "/var/lock": "../run/lock" };

@@ -7,16 +7,17 @@ import { prunedSeeds } from "./leader/contacts.ts";
 import type { NodeStateStore } from "./node-state.ts";
 import { persist } from "./persistence.ts";
 
-type Heard = Partial<Pick<ClusterView, "node" | "configuration" | "directory" | "access">>;
+type Heard = Partial<Pick<ClusterView, "node" | "configuration" | "directory" | "access" | "settingsDigest">>;
 
 /** Ignores a record that says that the node is decommissioned, because only a signed statement may say that. */
-function heardIn(self: string, { nodes, configuration, directory, access }: WatchEvent): Heard {
+function heardIn(self: string, { nodes, configuration, directory, access, settingsDigest }: WatchEvent): Heard {
   const node = nodes.find(({ id, state }) => id === self && state !== NodeState.NODE_STATE_DECOMMISSIONED);
   return {
     ...(node && { node }),
     ...(configuration && { configuration }),
     ...(directory && { directory }),
     ...(access && { access }),
+    ...(settingsDigest && { settingsDigest }),
   };
 }
 

@@ -25,7 +25,7 @@ export function resolvConf(dns: Dns | null | undefined, leases: readonly Lease[]
 }
 
 /** Entries come from other nodes, so one that is not a name and an address is left out rather than trusted. */
-export function hostsFile(entries: ReadonlyMap<string, string>): string {
+export function hostsFile(entries: Iterable<readonly [name: string, address: string]>): string {
   const lines = [...entries]
     .filter(([name, address]) => isDnsName(name) && name.toLowerCase() !== "localhost" && parseAddress(address))
     .map(([name, address]) => `${address} ${name}\n`);

@@ -32,12 +32,20 @@ export interface NetworkOptions {
   readonly sandbox: boolean;
 }
 
+/** What the cluster's settings add to the node's own. */
+export interface NetworkOverrides {
+  readonly hosts: readonly (readonly [name: string, address: string])[];
+  /** Empty leaves the choice as it is. */
+  readonly timeServers: readonly string[];
+}
+
 export interface NetworkHandle {
   readonly status: Watchable<NetworkStatus>;
   readonly applied: Watchable<Applied | undefined>;
   readonly guards: NetworkGuards;
   /** Uses these settings in place of the ones that the node booted with. */
   replace(network: Network): void;
+  override(overrides: NetworkOverrides): void;
   /** Replaces the names in /etc/hosts, other than localhost. Resolves once they are in the file. */
   setHosts(entries: ReadonlyMap<string, string>): Promise<void>;
 }
@@ -58,9 +66,10 @@ export function runNetwork(
   const plan = new Value(EMPTY_PLAN, isDeepStrictEqual);
   const applied = new Value<Applied | undefined>(undefined);
   const replacement = new Value<Network | undefined>(undefined);
+  const overrides = new Value<NetworkOverrides>({ hosts: [], timeServers: [] }, isDeepStrictEqual);
   const inForce = (): Network | null => replacement.get() ?? settings.get().network;
   const follow = <T>(compute: () => T): Watchable<T> =>
-    derive(scope.signal, [settings, replacement, leases, plan, status], compute, isDeepStrictEqual);
+    derive(scope.signal, [settings, replacement, overrides, leases, plan, status], compute, isDeepStrictEqual);
   const bestLeases = (): Lease[] => plan.get().links.flatMap(({ name }) => leases.get().get(name) ?? []);
   const network = follow(inForce);
   const hostname = follow(() => settings.get().hostname);
@@ -69,13 +78,16 @@ export function runNetwork(
   let online = false;
   const sources = follow((): TimeSources | undefined => {
     online ||= status.get().externalAddress !== "";
-    return online ? timeSources(settings.get().time, bestLeases(), sandbox) : undefined;
+    const servers = [...overrides.get().timeServers];
+    return online
+      ? timeSources(servers.length > 0 ? { servers } : settings.get().time, bestLeases(), sandbox)
+      : undefined;
   });
 
-  let hosts = hostsFile(new Map());
+  let hosts: ReadonlyMap<string, string> = new Map();
   let writing = Promise.resolve();
   const writeHosts = (): Promise<void> => {
-    writing = writing.catch(() => {}).then(() => publish("hosts", hosts));
+    writing = writing.catch(() => {}).then(() => publish("hosts", hostsFile([...hosts, ...overrides.get().hosts])));
     return writing;
   };
 
@@ -89,6 +101,12 @@ export function runNetwork(
         own.healthy();
       }
     });
+    parent.run("hosts", async (own) => {
+      for await (const _ of watch(own.signal, overrides)) {
+        await writeHosts();
+        own.healthy();
+      }
+    });
     parent.run("time", (time) => runTime(time, sources, sandbox));
     parent.done();
   });
@@ -97,8 +115,9 @@ export function runNetwork(
     applied,
     guards: new NetworkGuards(),
     replace: (next) => replacement.set(next),
+    override: (next) => overrides.set(next),
     setHosts(entries) {
-      hosts = hostsFile(entries);
+      hosts = entries;
       return writeHosts();
     },
   };

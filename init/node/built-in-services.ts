@@ -2,17 +2,26 @@ import type { VersionRule } from "../../lib/bundle/version-skew.ts";
 import type { Credentials } from "../../lib/pki/certificates.ts";
 import type { KeyPair } from "../../lib/pki/identity.ts";
 import type { SettingsSchema } from "../../lib/settings/schema.ts";
-import type { ClusterConfiguration, ClusterView, Disk, Node, NodeStatus } from "../../proto/generated/index.ts";
+import type {
+  ClusterConfiguration,
+  ClusterView,
+  Disk,
+  Node,
+  NodeParameters,
+  NodeStatus,
+} from "../../proto/generated/index.ts";
 import type { Handlers } from "../api/call.ts";
 import type { ControlPlane, CuratorConnection } from "../api/control-plane.ts";
 import type { Rpc } from "../api/routes.ts";
 import type { PowerAction } from "../machine/machine.ts";
 import type { Founding } from "../membership/founding.ts";
 import type { NetworkGuard } from "../network/guards.ts";
+import type { NetworkOverrides } from "../network/network.ts";
 import type { Metrics } from "../observability/metrics/metric.ts";
 import { defineService, type NodeFacts, type RoleDefinition, type ServiceRef } from "../registry/contract.ts";
 import type { LeaderTask } from "../registry/leader-work.ts";
 import type { Reports } from "../registry/plugin-reports.ts";
+import type { Level, LogBatch } from "../runtime/log-tree.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
 import type { Workloads } from "../shutdown/workloads.ts";
@@ -40,11 +49,30 @@ export interface NodeBasics {
   serveByTarget<R extends Rpc>(scope: Scope, rpc: R, handlers: Handlers<R>): void;
 }
 
+export interface BootControl {
+  /** Runs `work` with the EFI system partition mounted at `top`. */
+  useEsp<T>(access: "read" | "write", work: (top: string) => Promise<T>): Promise<T>;
+  /** The path on the ESP of the running kernel. Undefined while that version is on trial. */
+  runningKernel(): string | undefined;
+  /** Drains the node and reboots it. */
+  reboot(reason: string): Promise<void>;
+}
+
 /** The node that a plugin runs on. Always provided. */
 export interface LocalNode extends NodeBasics {
   readonly keys: KeyPair;
-  /** The last that the node heard from its cluster. Null until it is enrolled. */
+  /** The last that the node heard from its cluster, with the settings that are in force. Null until it is enrolled. */
   readonly view: Watchable<ClusterView | null>;
+  /** Whether settings are in force that the node may yet go back from. */
+  readonly isTryingSettings: Watchable<boolean>;
+  /** What the node was told on its first boot. */
+  parameters(): NodeParameters | null;
+  /** Yields the node's logs, and then each new entry. A slow reader loses entries, and is told how many. */
+  followLogs(signal: AbortSignal, level: Level, onDropped: (count: number) => void): AsyncGenerator<LogBatch>;
+  /** Adds names to /etc/hosts and replaces the time servers, from now on. */
+  overrideNetwork(overrides: NetworkOverrides): void;
+  /** Undefined in a sandbox. */
+  readonly boot: BootControl | undefined;
   /** Undefined until the node is enrolled. */
   readonly credentials: Watchable<Credentials | undefined>;
   readonly curator: CuratorConnection;

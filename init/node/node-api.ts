@@ -5,6 +5,7 @@ import { methodsIn } from "../../lib/rpc/protos.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
 import { type NodeParameters, NodeServiceRpc } from "../../proto/generated/index.ts";
 import { CallCounts } from "../api/call-counts.ts";
+import { callLogger } from "../api/call-log.ts";
 import type { ServerIdentity } from "../api/connections/listener.ts";
 import { byTarget } from "../api/node-forwarding.ts";
 import { Routes } from "../api/routes.ts";
@@ -25,6 +26,7 @@ import type { LogTree } from "../runtime/log-tree.ts";
 import type { Child } from "../runtime/scope.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
 import { changes, Value } from "../runtime/value.ts";
+import type { SettingsTrials } from "../settings/settings-trials.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { Directories } from "../storage/directories.ts";
 import type { Esp } from "../storage/esp.ts";
@@ -64,6 +66,7 @@ interface Presentation {
 interface OpenNode {
   readonly membership: Membership;
   readonly plugins: NodePlugins;
+  readonly trials: SettingsTrials;
   readonly archive: LogArchive;
   readonly dataDirectory: string;
 }
@@ -99,6 +102,7 @@ export class NodeApi {
   prepareForNode(
     membership: Membership,
     plugins: NodePlugins,
+    trials: SettingsTrials,
     directories: Directories,
   ): ServedNode & { readonly archive: LogArchive } {
     const { id, keys, store } = membership;
@@ -106,7 +110,7 @@ export class NodeApi {
     const presentation = { id, parameters, provisional: () => provisionalIdentity(keys, parameters()) };
     const archive = new LogArchive(directories.logs, this.#subjects.logs);
     return {
-      ...this.#prepare(presentation, { membership, plugins, archive, dataDirectory: directories.node }),
+      ...this.#prepare(presentation, { membership, plugins, trials, archive, dataDirectory: directories.node }),
       archive,
     };
   }
@@ -122,6 +126,8 @@ export class NodeApi {
       availableRoles: [...(plugins?.registry.roles.keys() ?? [])].sort(),
       nodeSettings: plugins?.registry.settings.nodePaths,
       plugins: plugins?.states ?? new Value([]),
+      reports: plugins?.reports,
+      settingsTrial: open?.trials.report,
       describePlugin: plugins && ((name) => plugins.describe(name)),
     });
     const updater = createUpdater(subjects, membership, async () => (await plugins?.versionRules()) ?? []);
@@ -165,7 +171,8 @@ export class NodeApi {
       serveUpdates(scope, { id, routes, updater, membership });
       const roster = membership?.roster ?? new Value(await recallRoster(scope, esp));
       const options = { port: API_PORT, identity, roster, routes, protos: plugins?.registry.protos, calls, recorder };
-      await serveApi(scope, { ...options, whyUnserved: (method) => whyUnserved(method, open) });
+      const logCall = callLogger(logs);
+      await serveApi(scope, { ...options, logCall, whyUnserved: (method) => whyUnserved(method, open) });
       onReady();
       scope.done();
       if (!membership || !plugins) return;

@@ -1,5 +1,6 @@
 // The steps that start a node whose storage is open. `init/main.ts` takes them in order. They connect the membership,
 // the plugins (`node-plugins.ts`), the API (`node-api.ts`, `handlers/`) and the node's upkeep (`upkeep.ts`).
+import { ENTRY_DIRECTORY } from "../../lib/formats/slot-entries.ts";
 import { byTarget } from "../api/node-forwarding.ts";
 import type { Machine } from "../machine/machine.ts";
 import { foundingOf } from "../membership/enrolment.ts";
@@ -11,17 +12,23 @@ import type { NetworkHandle } from "../network/network.ts";
 import { listDisks } from "../observability/disk-list.ts";
 import { leaderTasksOf } from "../registry/registry.ts";
 import { runsOn, settingFault } from "../registry/settings.ts";
+import type { LogTree } from "../runtime/log-tree.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { derive } from "../runtime/value.ts";
+import type { SettingsTrials } from "../settings/settings-trials.ts";
+import type { OwnShutdown } from "../shutdown/own-shutdown.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { Directories } from "../storage/directories.ts";
+import type { Esp } from "../storage/esp.ts";
 import type { ClusterClock } from "../time/clock-sync.ts";
-import { ControlPlaneHost, LocalNode } from "./built-in-services.ts";
+import type { BootSlots } from "../update/boot-slots.ts";
+import { type BootControl, ControlPlaneHost, LocalNode } from "./built-in-services.ts";
 import type { ServedNode } from "./node-api.ts";
 import type { NodePlugins } from "./node-plugins.ts";
 import type { SelfReport } from "./self-report.ts";
 
 export { serveRedirection } from "../membership/redirection.ts";
+export { SettingsTrials } from "../settings/settings-trials.ts";
 export { NodeApi } from "./node-api.ts";
 export { NodePlugins } from "./node-plugins.ts";
 export * from "./upkeep.ts";
@@ -36,18 +43,40 @@ export function runMembership(root: Scope, membership: Membership, self: SelfRep
   root.run("membership", (scope) => membership.run(scope, { status, report, setHosts: network.setHosts }));
 }
 
+export function bootControl(esp: Esp, slots: BootSlots, goDown: OwnShutdown): BootControl {
+  return {
+    useEsp: (access, work) => (access === "read" ? esp.use(access, work) : esp.change(work)),
+    runningKernel: () => (slots.running?.kind === "good" ? `/${ENTRY_DIRECTORY}/${slots.running.file}` : undefined),
+    reboot: (reason) => goDown("reboot", reason),
+  };
+}
+
+interface NodeParts {
+  readonly shutdown: Shutdown;
+  readonly network: NetworkHandle;
+  readonly machine: Machine;
+  readonly logs: LogTree;
+  readonly trials: SettingsTrials;
+  readonly boot: BootControl | undefined;
+}
+
 export function provideLocalNode(
   { signal }: Scope,
   { services, sandbox, metrics, reports }: NodePlugins,
   membership: Membership,
   { self, routes, updater }: ServedNode,
-  { shutdown, network, machine }: { shutdown: Shutdown; network: NetworkHandle; machine: Machine },
+  { shutdown, network, machine, logs, trials, boot }: NodeParts,
 ): void {
-  const { id, keys, view, facts, credentials, connection } = membership;
+  const { id, keys, facts, credentials, connection } = membership;
   services.provide(signal, LocalNode, {
     id,
     keys,
-    view,
+    view: trials.values.view,
+    isTryingSettings: trials.isOnTrial,
+    parameters: () => membership.store.current.get().parameters,
+    followLogs: (reading, level, onDropped) => logs.follow(reading, { prefix: "", level }, onDropped),
+    overrideNetwork: network.override,
+    boot,
     credentials,
     sandbox,
     status: self.status,

@@ -10,12 +10,14 @@ import {
   type NodeReport,
   type NodeStatus,
   type PluginStatus,
+  type SettingsTrial,
 } from "../../proto/generated/index.ts";
 import type { Machine } from "../machine/machine.ts";
 import { isExpelled, machineStateOf } from "../membership/facts.ts";
 import type { Membership } from "../membership/membership.ts";
 import type { NetworkStatus } from "../network/network.ts";
 import type { Summary } from "../observability/console/layout.ts";
+import type { PluginReports } from "../registry/plugin-reports.ts";
 import type { PluginState } from "../registry/reconciler.ts";
 import { pluginStatuses, reportOf } from "../registry/report.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
@@ -47,6 +49,8 @@ export interface Sources {
   readonly availableRoles: readonly string[];
   readonly nodeSettings?: readonly string[] | undefined;
   readonly plugins: Watchable<readonly PluginState[]>;
+  readonly reports?: Pick<PluginReports, "changed" | "warnings"> | undefined;
+  readonly settingsTrial?: Watchable<SettingsTrial> | undefined;
   readonly describePlugin?: ((name: string) => Pick<PluginStatus, "details" | "ports">) | undefined;
 }
 
@@ -57,7 +61,7 @@ export class SelfReport {
   readonly #sources: Sources;
 
   constructor(signal: AbortSignal, sources: Sources) {
-    const { machine, supervisor, shutdown, network, plugins, membership } = sources;
+    const { machine, supervisor, shutdown, network, plugins, membership, reports, settingsTrial } = sources;
     this.#sources = sources;
     const { version, bootId } = machine;
     const slots = sources.slots?.status ?? new Value([]);
@@ -85,6 +89,8 @@ export class SelfReport {
         presentRoles: plugins
           .get()
           .flatMap(({ plugin, state }) => (plugin.role && state !== "off" ? [plugin.name] : [])),
+        warnings: reports?.warnings() ?? [],
+        settingsTrial: settingsTrial?.get() ?? null,
         accessRevision: membership?.view.get()?.access?.revision ?? 0,
         problems: problems.slice(0, MAX_PROBLEMS).map((text) => excerpt(text, MAX_PROBLEM_LENGTH)),
       };
@@ -94,7 +100,7 @@ export class SelfReport {
       plugins,
       shutdown.requested,
       shutdown.workloads.progress,
-      ...(membership ? [membership.view] : []),
+      ...[membership?.view, reports?.changed, settingsTrial].filter((each) => each !== undefined),
     ];
     this.report = derive(signal, causes, report, isDeepStrictEqual);
   }

@@ -1,6 +1,7 @@
 // What a running node does for itself whatever its roles, each part with the RPCs that belong to it.
 import { isDeepStrictEqual } from "node:util";
-import { ClockRpc, NodeNetworkRpc } from "../../proto/generated/index.ts";
+import { ClockRpc, NodeNetworkRpc, NodeSettingsRpc } from "../../proto/generated/index.ts";
+import { requireControlPlane } from "../api/admission.ts";
 import { byTarget } from "../api/node-forwarding.ts";
 import type { Routes } from "../api/routes.ts";
 import { rememberCa } from "../api/server-identity.ts";
@@ -16,6 +17,8 @@ import type { LogArchive } from "../observability/log-archive.ts";
 import { keepHeapSmall } from "../runtime/heap.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { derive, until } from "../runtime/value.ts";
+import { TRIAL_RUNNABLE } from "../settings/judge.ts";
+import type { SettingsTrials } from "../settings/settings-trials.ts";
 import type { Directories } from "../storage/directories.ts";
 import { keepDiskSpace } from "../storage/disk-space.ts";
 import type { Keyring } from "../storage/encryption/keyring.ts";
@@ -71,6 +74,17 @@ export function runNetworkTrials(
     routes.serve(scope, NodeNetworkRpc, byTarget(NodeNetworkRpc, membership.id, membership, networkService(trials)));
     return trials.run(scope);
   });
+}
+
+export function runSettingsTrials(root: Scope, routes: Routes, { view }: Membership, trials: SettingsTrials): void {
+  routes.serve(root, NodeSettingsRpc, {
+    advanceTrial({ confirm }, call) {
+      requireControlPlane(call, view.get()?.directory);
+      trials.advance(confirm);
+      return {};
+    },
+  });
+  root.run(TRIAL_RUNNABLE, (scope) => trials.run(scope));
 }
 
 /** Keeps on the ESP what the node needs in order to know its users while its disk is locked or damaged. */

@@ -81,3 +81,6 @@ export interface LeaderTask {
   readonly work: LeaderWork<unknown>;
   settingsIn(configuration: ClusterConfiguration): unknown;
 }
+
+/** The runnable of a plugin's leader work has this before the plugin's name. */
+export const LEADER_WORK_PREFIX = "plugin-";

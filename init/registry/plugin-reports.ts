@@ -4,9 +4,10 @@ import { excerpt } from "../../lib/text/text.ts";
 import { withDeadline } from "../runtime/clock.ts";
 import { isUnder } from "../runtime/log-tree.ts";
 import type { Scope } from "../runtime/scope.ts";
+import { Value, type Watchable } from "../runtime/value.ts";
 import { ROLE_SCOPE } from "./report.ts";
 
-const LIMITS = { details: 32, detailLength: 256, fileLength: 1 << 20, fileMs: 10_000 };
+const LIMITS = { warnings: 4, details: 32, detailLength: 256, fileLength: 1 << 20, fileMs: 10_000 };
 const FILE_NAME = /^[a-z0-9][a-z0-9.-]{0,62}$/;
 
 /**
@@ -16,6 +17,8 @@ const FILE_NAME = /^[a-z0-9][a-z0-9.-]{0,62}$/;
 export interface Reports {
   /** Adds up to 32 lines to the plugin's part of `node describe`. `read` is called for each request. */
   addStatus(scope: Scope, read: () => Readonly<Record<string, string>>): void;
+  /** Shows a warning in `cluster health`, which leaves the node healthy. A node reports its first four. */
+  addWarning(scope: Scope, warning: Watchable<string | undefined>): void;
   /** Adds a text of up to 1 MiB to support archives. `read` is called for each, and has 10 s. */
   addSupportFile(scope: Scope, name: string, read: (signal: AbortSignal) => Promise<string> | string): void;
 }
@@ -30,6 +33,27 @@ function hold<T>({ signal }: Scope, entries: Set<T>, entry: T): void {
 export class PluginReports implements Reports {
   readonly #statuses = new Set<{ runnable: string; read: Parameters<Reports["addStatus"]>[1] }>();
   readonly #files = new Set<{ name: string; read: Parameters<Reports["addSupportFile"]>[2] }>();
+
+  readonly #warnings = new Value<ReadonlyMap<object, string | undefined>>(new Map());
+
+  /** Changes whenever `warnings()` may have. */
+  get changed(): Watchable<unknown> {
+    return this.#warnings;
+  }
+
+  warnings(): string[] {
+    const texts = [...this.#warnings.get().values()].filter((text) => text !== undefined);
+    return texts.slice(0, LIMITS.warnings).map((text) => excerpt(text, LIMITS.detailLength));
+  }
+
+  addWarning({ signal }: Scope, warning: Watchable<string | undefined>): void {
+    signal.throwIfAborted();
+    const set = (): void => this.#warnings.update((all) => new Map(all).set(warning, warning.get()));
+    const drop = (): void => this.#warnings.update((all) => new Map([...all].filter(([key]) => key !== warning)));
+    warning.subscribe(signal, set);
+    signal.addEventListener("abort", drop, { once: true });
+    set();
+  }
 
   addStatus(scope: Scope, read: Parameters<Reports["addStatus"]>[1]): void {
     hold(scope, this.#statuses, { runnable: scope.name, read });

@@ -11,7 +11,8 @@ export const ROLE_SCOPE = "role";
 const MAX_PROBLEMS = 16;
 const MAX_PROBLEM_LENGTH = 512;
 
-const isWell = ({ state, problem }: RunnableStatus): boolean => (state === "healthy" || state === "done") && !problem;
+export const isWell = ({ state, problem }: RunnableStatus): boolean =>
+  (state === "healthy" || state === "done") && !problem;
 
 export type PluginHealth = Pick<PluginStatus, "name" | "state" | "waitingFor">;
 

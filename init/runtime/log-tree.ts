@@ -139,14 +139,16 @@ export class LogTree {
 
   /**
    * Yields the backlog, then new entries, with no gap between. Writers never wait: a slow reader loses entries and is
-   * told how many.
+   * told how many with the next batch, and through `onDropped` at once.
    */
-  async *follow(signal: AbortSignal, query: LogQuery): AsyncGenerator<LogBatch> {
+  async *follow(signal: AbortSignal, query: LogQuery, onDropped?: (count: number) => void): AsyncGenerator<LogBatch> {
     const arrivals = new Notifier();
     let unread = new Backlog(READER_BYTES);
     const reader = (entry: LogEntry): void => {
       if (!matches(entry, query)) return;
+      const { dropped } = unread;
       unread.push(entry);
+      if (unread.dropped > dropped) onDropped?.(unread.dropped - dropped);
       arrivals.notify();
     };
     const leave = (): void => void this.#readers.delete(reader);

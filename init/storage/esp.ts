@@ -51,19 +51,23 @@ export class Esp {
   }
 
   async write(name: string, content: Uint8Array | string): Promise<void> {
-    await this.#checkOnce();
-    await this.use("write", async (top) => {
+    await this.change(async (top) => {
       if (await mkdir(dirname(join(top, name)), { recursive: true })) await syncDirectory(top);
       await removeUnfinishedWrites(join(top, name));
       await writeAtomically(join(top, name), content);
     });
   }
 
+  /** Like `use` for writing, after the check that comes before the first write. */
+  async change<T>(work: (top: string) => Promise<T>): Promise<T> {
+    await this.#checkOnce();
+    return this.use("write", work);
+  }
+
   /** Leaves the partition untouched if there is no such file. */
   async remove(name: string): Promise<void> {
     if (!(await this.use("read", (top) => statIfPresent(join(top, name))))) return;
-    await this.#checkOnce();
-    await this.use("write", async (top) => {
+    await this.change(async (top) => {
       await removeUnfinishedWrites(join(top, name));
       await rm(join(top, name), { force: true });
       await syncDirectory(dirname(join(top, name)));

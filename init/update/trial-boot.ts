@@ -1,18 +1,27 @@
 // Ties the trial of a new version to the rest of init.
 
+import { messageOf } from "../../lib/text/errors.ts";
+import { readAttribute } from "../machine/devices.ts";
 import type { Machine } from "../machine/machine.ts";
 import type { Membership } from "../membership/membership.ts";
 import type { PluginState } from "../registry/reconciler.ts";
 import { pluginStatuses } from "../registry/report.ts";
+import { withDeadline } from "../runtime/clock.ts";
 import type { LogTree } from "../runtime/log-tree.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
-import { Value, type Watchable } from "../runtime/value.ts";
+import { until, Value, type Watchable } from "../runtime/value.ts";
 import type { OwnShutdown } from "../shutdown/own-shutdown.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { Esp } from "../storage/esp.ts";
 import { BootSlots } from "./boot-slots.ts";
 import { investigateLostTrial } from "./lost-trial.ts";
 import { type Fitness, runTrial, STARTING, whatLacks } from "./trial.ts";
+
+/**
+ * Marks a boot that tries kernel arguments, with the seconds that it has. The trial of settings judges it, but only
+ * once the storage is open, which a node that has lost its network may wait for without end.
+ */
+const TRIAL_ARGUMENT = /\bcairn\.trial=(\d+)/;
 
 export interface Boot {
   /** Undefined in a sandbox. */
@@ -44,6 +53,18 @@ export function superviseBoot({ machine, supervisor, logs, shutdown, goDown, esp
       explainLostTrial: () => investigateLostTrial(scope.signal, supervisor, logs),
     }),
   );
+  const seconds = TRIAL_ARGUMENT.exec(readAttribute("/proc/cmdline") ?? "")?.[1];
+  if (seconds) {
+    supervisor.root.run("arguments-trial", async (scope) => {
+      scope.healthy();
+      const opened = (signal: AbortSignal) => until(signal, examine, (read) => read() !== STARTING);
+      await withDeadline(scope.signal, Number(seconds) * 1000, "its storage", opened).catch((error) => {
+        scope.signal.throwIfAborted();
+        return goDown("reboot", `the kernel's arguments failed their trial: ${messageOf(error)}`);
+      });
+      scope.done();
+    });
+  }
   return { slots, examine };
 }
 

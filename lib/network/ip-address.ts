@@ -13,7 +13,7 @@ export interface IpPrefix extends IpAddress {
   readonly length: number;
 }
 
-const ADDRESS_BITS = { 4: 32, 6: 128 } as const;
+export const ADDRESS_BITS = { 4: 32, 6: 128 } as const;
 
 function valueOf4(text: string): bigint {
   return text.split(".").reduce((value, part) => (value << 8n) | BigInt(part), 0n);
@@ -44,10 +44,17 @@ export function parsePrefix(text: string): IpPrefix | undefined {
   return address && Number(length) <= ADDRESS_BITS[address.family] ? { ...address, length: Number(length) } : undefined;
 }
 
-/** An IPv4 address as text. */
-export function formatAddress(value: bigint): string {
-  return [24n, 16n, 8n, 0n].map((shift) => (value >> shift) & 0xffn).join(".");
+export function formatAddress(value: bigint, family: 4 | 6 = 4): string {
+  if (family === 4) return [24n, 16n, 8n, 0n].map((shift) => (value >> shift) & 0xffn).join(".");
+  const address = value
+    .toString(16)
+    .padStart(32, "0")
+    .replace(/(.{4})(?!$)/g, "$1:");
+  return new SocketAddress({ address, family: "ipv6" }).address;
 }
+
+/** The family of an address or a prefix that is known to be valid. */
+export const familyOf = (text: string): 4 | 6 => (text.includes(":") ? 6 : 4);
 
 export function formatPrefix({ text, length }: Pick<IpPrefix, "text" | "length">): string {
   return `${text}/${length}`;

@@ -1,11 +1,18 @@
 import { X509Certificate } from "node:crypto";
-import type { BootstrapParameters, NodeParameters, RegisterParameters } from "../../proto/generated/index.ts";
+import type {
+  BootstrapParameters,
+  NodeParameters,
+  ProxyParameters,
+  RegisterParameters,
+} from "../../proto/generated/index.ts";
 import { labelFaults, labelKeyFault, labelValueFault, MAX_LABELS } from "../cluster/labels.ts";
 import { configurationFaults } from "../compatibility/configuration.ts";
 import { hasReleasedField, releasedPath } from "../compatibility/settings.ts";
 import { isDnsName, parseEndpoint } from "../network/endpoint.ts";
+import { MAX_PROXY_EXCEPTIONS, proxyExceptionFault, proxyUrlFault } from "../network/proxy.ts";
 import { isSignedBy } from "../pki/certificates.ts";
 import { isSoundPublicKey } from "../pki/identity.ts";
+import { caFault, TRUSTED_CAS } from "../pki/trusted-cas.ts";
 import type { SettingsSchema } from "../settings/schema.ts";
 import { holdsSecrets } from "../settings/storage.ts";
 import { messageOf } from "../text/errors.ts";
@@ -123,9 +130,17 @@ function registerFaults({ endpoints, ticket, caCertificate }: RegisterParameters
   ];
 }
 
+function proxyFaults({ http, https, noProxy }: ProxyParameters): Fault[] {
+  return [
+    ...fault("proxy", !http && !https && 'it names no proxy; give "http", "https" or both'),
+    ...Object.entries({ http, https }).flatMap(([field, url]) => fault(`proxy.${field}`, url && proxyUrlFault(url))),
+    ...listFaults("proxy.no_proxy", noProxy, MAX_PROXY_EXCEPTIONS, (text, at) => fault(at, proxyExceptionFault(text))),
+  ];
+}
+
 /** Everything that is wrong with well-formed parameters. A new cluster's settings are checked by `schema`. */
 export function parametersFaults(
-  { hostname, labels, bootstrap, register, network, time }: NodeParameters,
+  { hostname, labels, bootstrap, register, network, time, proxy, trustedCas }: NodeParameters,
   schema: SettingsSchema,
 ): Fault[] {
   const noMode = 'neither "bootstrap" (found a cluster) nor "register" (join one) is given; add one of them';
@@ -137,5 +152,9 @@ export function parametersFaults(
     ...(register ? registerFaults(register) : []),
     ...(network ? networkFaults(network) : []),
     ...(time ? timeFaults(time) : []),
+    ...(proxy ? proxyFaults(proxy) : []),
+    ...listFaults("trusted_cas", trustedCas, TRUSTED_CAS.maxItems, (pem, at) =>
+      fault(at, pem.length > TRUSTED_CAS.maxLength ? "it is over the limit of 16 KiB" : caFault(pem || " ")),
+    ),
   ];
 }

@@ -22,7 +22,7 @@ export interface Authority<Keys extends SigningKeys = KeyPair> {
 /** What a leaf certificate says. */
 export interface Profile {
   readonly commonName: string;
-  readonly organization?: string;
+  readonly organization?: string | readonly string[];
   readonly unit?: string;
   /** With names, the certificate is good for a server as well as a client. */
   readonly dnsNames?: readonly string[];
@@ -73,7 +73,10 @@ async function signingKey(keys: SigningKeys): Promise<CryptoKey> {
 
 /** Values are typed, because the library reads quotes, "\" and "#" in a plain string as escapes. */
 function subjectOf(x509: Library, { commonName, organization, unit }: Profile): Name {
-  const parts = Object.entries({ O: organization, OU: unit, CN: commonName });
+  const parts = [...[organization].flat().map((each) => ["O", each]), ["OU", unit], ["CN", commonName]] as [
+    string,
+    string?,
+  ][];
   return new x509.Name(parts.flatMap(([type, utf8String]) => (utf8String ? [{ [type]: [{ utf8String }] }] : [])));
 }
 

@@ -42,6 +42,7 @@ function typeSchema(setting: Setting): JsonSchema {
   }
   if (setting.kind === "integer") return { type: "integer", minimum: setting.min, maximum: setting.max };
   if (setting.kind === "flag") return { type: "boolean" };
+  if (setting.kind === "document") return { type: "object" };
   if (setting.kind === "choice") return { enum: setting.choices };
   if (setting.secret) return { anyOf: [...REFERENCES, soleKey("stored", { const: true })] };
   // An editor takes 8192 or true for a number or a flag, where the file's reader keeps the text.

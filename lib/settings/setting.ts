@@ -22,10 +22,17 @@ export interface SettingOptions<T> {
    * founded.
    */
   readonly fixed?: boolean;
+  /**
+   * For a setting that could take a node down. A new value goes to one node at a time, and is taken back if a node is
+   * not well with it. With "boot", the plugin reboots the node to try it.
+   */
+  readonly trial?: "live" | "boot";
   /** For a field of a record: it cannot be left out. */
   readonly required?: boolean;
   /** Called only with a value of the right type that is within the limits. It must not quote a secret. */
   check?(value: T): Verdict;
+  /** Judges a change of the cluster's value on the leader, after `check`: for what is slow, or depends on `before`. */
+  admit?(value: T, before: T): Promise<Verdict> | Verdict;
 }
 
 interface TextOptions {
@@ -51,11 +58,14 @@ interface RecordOptions {
   readonly identity?: readonly string[];
 }
 
+/** A mapping in another program's own format, whose numbers and flags keep their types. */
+export type Document = Readonly<Record<string, Json>>;
+
 export interface Fields {
   readonly [name: string]: Setting;
 }
 
-/** Everything but `check` is plain data, so a declaration can be sent to a client as JSON. */
+/** Everything but `check` and `admit` is plain data, so a declaration can be sent to a client as JSON. */
 export type Setting<T = unknown> = SettingOptions<unknown> & {
   /** Never set: it only ties `T` to the declaration. */
   readonly type?: readonly [T];
@@ -63,6 +73,7 @@ export type Setting<T = unknown> = SettingOptions<unknown> & {
     | { readonly kind: "text"; readonly maxLength: number; readonly secret?: boolean; readonly format?: string }
     | { readonly kind: "integer"; readonly min: number; readonly max: number }
     | { readonly kind: "flag" }
+    | { readonly kind: "document"; readonly maxLength: number }
     | { readonly kind: "choice"; readonly choices: readonly string[] }
     | { readonly kind: "list" | "map"; readonly item: Setting; readonly maxItems: number }
     | ({ readonly kind: "record" | "group"; readonly fields: Fields } & RecordOptions)
@@ -80,6 +91,7 @@ interface Builder<T, Extra> {
 
 const MAX_LENGTH = 4096;
 const MAX_ITEMS = 256;
+const MAX_DOCUMENT_LENGTH = 32 * 1024;
 
 function builder<T, Extra>(base: Setting): Builder<T, Extra> {
   return ((options: SettingOptions<T> = {}) => ({
@@ -133,6 +145,8 @@ export const setting = {
   /** False by default. */
   flag: (options?: SettingOptions<boolean>): Setting<boolean> => ({ kind: "flag", default: false, ...options }),
   choice,
+  /** It has up to 32,768 characters as JSON. A node's document replaces the cluster's. */
+  document: builder<Document, unknown>({ kind: "document", maxLength: MAX_DOCUMENT_LENGTH }),
   /** Empty by default. A node's list replaces the cluster's. */
   list: <T>(
     item: Setting<T>,

@@ -111,6 +111,11 @@ export class ValueReader {
   #convert(setting: Setting, input: Json, path: string): Json | undefined {
     if ("fields" in setting) return this.#record(setting, asRecord(setting.fields, input), path);
     if ("item" in setting) return this.#collection(setting, input, path);
+    if (setting.kind === "document") {
+      if (!isMapping(input)) return this.#mismatch(setting, input, path);
+      if (!this.#strict || JSON.stringify(input).length <= setting.maxLength) return input;
+      return this.refuse(path, `is longer than the limit of ${setting.maxLength} characters of JSON`);
+    }
     if (typeof input === "object") return this.#mismatch(setting, input, path);
     const text = String(input);
     const word = text.trim();
@@ -186,9 +191,12 @@ export function completed(setting: Setting, value: Json | undefined, hidden?: st
   return Object.fromEntries(entries.map(([key, each]) => [key, completed(setting.item, each, hidden)]));
 }
 
+export const isScalar = (setting: Setting): boolean =>
+  !("item" in setting || "fields" in setting || setting.kind === "document");
+
 /** A value that was typed or stored as one text: JSON for a collection, and otherwise the text itself. */
 export function fromText(setting: Setting, text: string): Json {
-  if (!("item" in setting || "fields" in setting)) return text;
+  if (isScalar(setting)) return text;
   if (setting.kind === "list" && text === "") return [];
   try {
     const value: Json = JSON.parse(text);

@@ -7,6 +7,7 @@ import { request as httpsRequest } from "node:https";
 import { stringify } from "node:querystring";
 import aws4 from "aws4";
 import type { BucketCredentials } from "cairn-os/plugin/messages";
+import { agentFor, type Egress, trustedBy } from "../cairn-machine/api.ts";
 import { describeFailure, readListing, readUploadId, refusalOf, requireCompleted } from "./s3-answers.ts";
 import type { BackupSettings } from "./settings.ts";
 
@@ -34,6 +35,7 @@ export class Bucket {
     private readonly signal: AbortSignal,
     private readonly config: BackupSettings["s3"],
     private readonly credentials: BucketCredentials,
+    private readonly egress: Egress = { http: "", https: "", exceptions: [], cas: [] },
   ) {
     this.#url = new URL(config.url);
     const [bucket = "", ...folders] = this.#url.pathname.split("/").filter(Boolean);
@@ -119,10 +121,11 @@ export class Bucket {
       { service: "s3", region, host, method, path, headers: given, ...(text && { body: text }) },
       { accessKeyId, secretAccessKey },
     );
-    const options = { method, headers, signal: this.signal, agent: false, timeout: SILENCE_MS };
+    const agent = agentFor(this.egress, this.#url);
+    const options = { method, headers, signal: this.signal, agent, timeout: SILENCE_MS };
     const request =
       protocol === "https:"
-        ? httpsRequest(origin + path, { ...options, ca: this.config.ca_certificate || undefined })
+        ? httpsRequest(origin + path, { ...options, ca: this.config.ca_certificate || trustedBy(this.egress) })
         : httpRequest(origin + path, options);
     request.on("error", () => {}).on("timeout", () => request.destroy(new Error("the server has fallen silent")));
     const body = file && createReadStream(file.path, file).on("error", (error) => request.destroy(error));
@@ -142,6 +145,7 @@ export class Bucket {
     } finally {
       body?.destroy();
       request.destroy();
+      agent.destroy();
     }
   }
 }

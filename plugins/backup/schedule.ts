@@ -57,12 +57,16 @@ export async function keepSchedule(scope: Scope, schedule: Schedule): Promise<ne
 }
 
 /** Undefined unless this node leads, and is to copy backups to a bucket. */
-export async function openBucket(signal: AbortSignal, { curator, config }: Schedule): Promise<Bucket | undefined> {
+export async function openBucket(
+  signal: AbortSignal,
+  { node, curator, config }: Schedule,
+): Promise<Bucket | undefined> {
   const [{ s3, paused }, term] = [config.get(), curator.term.get()];
   if (!term || !s3?.url || paused) return undefined;
   const [entry] = (await term.state.transact([{ list: CREDENTIALS_KEY }])).entries;
   if (!entry) throw new Error('it has no credentials; give them with "cairnctl cluster backups credentials"');
-  return new (await import("./bucket.ts")).Bucket(signal, s3, decodeStored(BucketCredentials, entry.key, entry.value));
+  const [{ Bucket }, { egressOf }] = [await import("./bucket.ts"), await import("../cairn-machine/api.ts")];
+  return new Bucket(signal, s3, decodeStored(BucketCredentials, entry.key, entry.value), egressOf(node));
 }
 
 /**

@@ -11,6 +11,7 @@ import {
 import { entryOf, type Init } from "cairn-os/plugin/rpc";
 import {
   completed,
+  faultsFrom,
   type Leaf,
   nodeValuesOf,
   type SettingFault,
@@ -83,11 +84,11 @@ function ignoredByOlderNodes(state: ClusterState, leaves: readonly Leaf[], clust
 }
 
 /** The cluster's record with the `wanted` values. An undefined value stands for the default. */
-export function clusterUpdate(
+export async function clusterUpdate(
   schema: SettingsSchema,
   state: ClusterState,
   wanted: ReadonlyMap<string, Json | undefined>,
-): ClusterUpdate {
+): Promise<ClusterUpdate> {
   const before = state.secretConfiguration.get();
   const given = [...schema.leaves.values()].flatMap((leaf) =>
     wanted.has(leaf.path) ? [[leaf, wanted.get(leaf.path)] as const] : [],
@@ -101,15 +102,25 @@ export function clusterUpdate(
   const cluster = withClusterValues(state.cluster, changed);
   const isTooLarge = changed.length > 0 && ClusterRecord.encode(cluster).length > MAX_CLUSTER_RECORD_BYTES;
   const fixed = leaves.filter((leaf) => leaf.setting.fixed && effective(before, leaf) !== undefined);
+  const faults = newFaults(schema, before, after);
+  for (const leaf of faults.length > 0 ? [] : leaves) {
+    const [value, earlier] = [after, before].map((each) => completed(leaf.setting, valueIn(each, leaf)));
+    const verdict = await leaf.setting.admit?.(value, earlier);
+    faults.push(...faultsFrom(leaf.path, () => verdict));
+  }
+  const rebooting = leaves.filter(({ setting }) => setting.trial === "boot");
   return {
     cluster,
     differences: leaves.map((leaf) => settingDifference(leaf, effective(before, leaf), effective(after, leaf))),
     faults: [
       ...fixed.map(({ path }) => ({ path, cause: FIXED })),
-      ...newFaults(schema, before, after),
+      ...faults,
       ...(isTooLarge ? [{ path: "", cause: "the cluster's settings together would be over the limit of 1 MiB" }] : []),
     ],
-    warnings: ignoredByOlderNodes(state, leaves, cluster),
+    warnings: [
+      ...ignoredByOlderNodes(state, leaves, cluster),
+      ...rebooting.map(({ path }) => `the nodes reboot one at a time to try ${path}`),
+    ],
   };
 }
 

@@ -47,17 +47,17 @@ function assignmentsIn({ assignments }: ChangeSettingsRequest): { path: string; 
 const detailOf = (differences: readonly Difference[]): string =>
   differences.map(({ path }) => path.replace(/^settings\./, "")).join(", ");
 
-export function configureCluster(
+export async function configureCluster(
   schema: SettingsSchema,
   state: ClusterState,
   request: ChangeSettingsRequest,
-): Configured {
+): Promise<Configured> {
   const reader = new ValueReader();
   const wanted = assignedValues(reader, schema, assignmentsIn(request), (leaf) =>
     valueIn(state.secretConfiguration.get(), leaf),
   );
   refuseFaults(reader.faults.map(faultText));
-  const { cluster, differences, faults, warnings } = clusterUpdate(schema, state, wanted);
+  const { cluster, differences, faults, warnings } = await clusterUpdate(schema, state, wanted);
   refuseFaults(faults.map(faultText));
   const onNodes = [...state.records.values()].flatMap((record) =>
     record.deleted ? [] : nodeValueFaults(schema, cluster, record, nodeValuesOf(schema, cluster, record)),

@@ -204,7 +204,7 @@ export async function planApply(situation: Situation, input: Json): Promise<Plan
   const { compiled: rules, faults } = await compileRules(given);
   if (reader.faults.length + faults.length > 0) return [...reader.faults, ...faults];
 
-  const update = clusterUpdate(schema, term.state, wanted);
+  const update = await clusterUpdate(schema, term.state, wanted);
   const nodes = await planNodes(situation, update.cluster, rules);
   const all = [
     ...update.faults.map(({ path, cause }) => ({ path: joinPath("settings", path), cause })),

@@ -1,8 +1,8 @@
-// Serves the Settings RPCs, and runs each term's RuleController.
+// Serves the Settings RPCs, and runs each term's RuleController and TrialDriver.
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { Scope } from "cairn-os/plugin";
-import type { ControlPlaneHost } from "cairn-os/plugin/control-plane";
+import type { ControlPlaneHost, PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { type ApplyClusterRequest, type ApplyClusterResponse, SettingsRpc } from "cairn-os/plugin/messages";
 import { type Call, Code, type Handlers, type Init, RpcError } from "cairn-os/plugin/rpc";
 import { excerpt } from "cairn-os/plugin/text";
@@ -11,6 +11,7 @@ import { type Configured, configureCluster, configureNode, parseJson } from "./c
 import { exportCluster, plainRule } from "./export.ts";
 import { planApply } from "./plan.ts";
 import { RuleController } from "./rule-controller.ts";
+import { TrialDriver } from "./trials/driver.ts";
 
 const MAX_FAULTS = 100;
 
@@ -53,15 +54,20 @@ async function applyCluster(
   return dryRun || response.faults ? response : { ...response, unfinished: await controller.catchUp() };
 }
 
-function handlersFor(host: Host, term: Term, controller: () => Promise<RuleController>): Handlers<typeof SettingsRpc> {
+function handlersFor(
+  host: Host,
+  term: Term,
+  controller: () => Promise<RuleController>,
+  trials: () => Promise<TrialDriver>,
+): Handlers<typeof SettingsRpc> {
   const { state } = term;
   return {
     describeSettings: () => ({ declarations: JSON.stringify(host.settings.root) }),
 
     async changeSettings(request, call) {
       let result: Configured | undefined;
-      await state.change(authorOf(call), () => {
-        result = (request.nodeId === "" ? configureCluster : configureNode)(host.settings, state, request);
+      await state.change(authorOf(call), async () => {
+        result = await (request.nodeId === "" ? configureCluster : configureNode)(host.settings, state, request);
         return result.differences.length > 0 ? result.change : undefined;
       });
       return { changes: result?.differences, warnings: result?.warnings };
@@ -74,12 +80,25 @@ function handlersFor(host: Host, term: Term, controller: () => Promise<RuleContr
     },
 
     applyCluster: async (request, call) => applyCluster(host, term, await controller(), request, call),
+
+    getSettingsProgress: async () => (await trials()).progress(),
   };
 }
 
-export function runService(scope: Scope, curator: Curator, host: Host): void {
+export function runService(scope: Scope, curator: Curator, host: Host, node: PrivilegedNode): void {
   const controllerOf = oncePerTerm((term: Term) => RuleController.load(host.settings, term));
-  curator.serve(scope, SettingsRpc, (term) => handlersFor(host, term, () => controllerOf(term)));
+  const trialsOf = oncePerTerm(async (term: Term) => new TrialDriver(host.settings, term, node));
+  curator.serve(scope, SettingsRpc, (term) =>
+    handlersFor(
+      host,
+      term,
+      () => controllerOf(term),
+      () => trialsOf(term),
+    ),
+  );
+  scope.run("trials", (own) =>
+    whileLeading(own, curator.term, async (term, signal) => (await trialsOf(term)).run(own, signal)),
+  );
   scope.run("rules", (own) =>
     whileLeading(own, curator.term, async (term, signal) => (await controllerOf(term)).run(own, signal)),
   );

@@ -12,6 +12,7 @@ import type { Authority } from "cairn-os/plugin/pki";
 import type { Call, Handlers, Init, Rpc } from "cairn-os/plugin/rpc";
 import type { Operation, Outcome } from "../consensus/api.ts";
 
+export { nodeWarnings } from "./node-warnings.ts";
 export { oncePerTerm, whileLeading } from "./while-leading.ts";
 
 /** This node's curator, for plugins that have work to do on the leader. */

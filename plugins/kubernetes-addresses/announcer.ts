@@ -1,8 +1,8 @@
-// Has the kernel answer ARP for addresses, as a proxy. They are not the node's own, so none of its programs or host
+// Has the kernel answer ARP and neighbour discovery for addresses, as a proxy. They are not the node's own, so none of its programs or host
 // ports can be reached at them. Each answer has a deadline in the kernel, which holds even if init is frozen.
 import { writeFile } from "node:fs/promises";
 import { execute, type Scope } from "cairn-os/plugin";
-import { contains, parseAddress, parsePrefix } from "cairn-os/plugin/network";
+import { contains, familyOf, parseAddress, parsePrefix } from "cairn-os/plugin/network";
 import { messageOf } from "cairn-os/plugin/text";
 
 export interface AnnouncerOptions {
@@ -20,7 +20,7 @@ interface Link {
 }
 
 async function show<T>(scope: Scope, ...what: string[]): Promise<T[]> {
-  return JSON.parse((await execute(scope, "ip", ["-4", "-json", ...what])).stdout);
+  return JSON.parse((await execute(scope, "ip", ["-json", ...what])).stdout);
 }
 
 const replaceTable = (table: string, body?: string): string =>
@@ -52,9 +52,16 @@ export class Announcer {
    * added, and keep it among these until it is removed.
    */
   async setDeadlines(deadlines: ReadonlyMap<string, number>): Promise<void> {
-    const rules = [...deadlines].map(([address, seconds]) => `arp saddr ip ${address} meta time >= ${seconds} drop`);
-    const chain = `chain expired {\ntype filter hook output priority 0;\n${rules.join("\n")}\n}`;
-    await this.#nft(replaceTable(`arp ${this.#options.name}`, deadlines.size > 0 ? chain : undefined));
+    const expiries = (family: 4 | 6, answers: string): string | undefined => {
+      const own = [...deadlines].filter(([address]) => familyOf(address) === family);
+      const rules = own.map(([address, seconds]) => `${answers} ${address} meta time >= ${seconds} drop`);
+      return own[0] && `chain expired {\ntype filter hook output priority 0;\n${rules.join("\n")}\n}`;
+    };
+    const { name } = this.#options;
+    await this.#nft(
+      replaceTable(`arp ${name}`, expiries(4, "arp saddr ip")) +
+        replaceTable(`ip6 ${name}-expiry`, expiries(6, "icmpv6 type nd-neighbor-advert icmpv6 taddr")),
+    );
   }
 
   /** Makes these the addresses that are answered for, and gives the link of each. */
@@ -63,31 +70,41 @@ export class Announcer {
     const [links, routes, proxies] = await Promise.all([
       show<Link>(scope, "address", "show"),
       show<{ dst: string }>(scope, "route", "show", "proto", protocol),
-      show<{ dst: string; dev: string }>(scope, "neighbour", "show", "proxy"),
+      show<{ dst: string; dev: string; protocol?: string }>(scope, "neighbour", "show", "proxy"),
     ]);
     const wanted = new Map<string, string>();
     for (const address of addresses) {
-      const link = linkFor(address, links, ownAddress);
-      if (!link) throw new Error(`the node has no IPv4 link on which to announce ${address}`);
+      const [link, family] = [linkFor(address, links, ownAddress), familyOf(address)];
+      if (!link) throw new Error(`the node has no link on which to announce ${address}`);
       wanted.set(address, link);
       // By default the kernel delays a proxy's answer by up to 0.8 s.
-      await writeFile(`/proc/sys/net/ipv4/neigh/${link}/proxy_delay`, "0");
+      await writeFile(`/proc/sys/net/ipv${family}/neigh/${link}/proxy_delay`, "0");
+      // arping binds to the address that it broadcasts, which is not the node's own.
+      if (family === 4) await writeFile("/proc/sys/net/ipv4/ip_nonlocal_bind", "1");
+      else for (const each of ["all", link]) await writeFile(`/proc/sys/net/ipv6/conf/${each}/proxy_ndp`, "1");
     }
-    // arping binds to the address that it broadcasts, which is not the node's own.
-    if (wanted.size > 0) await writeFile("/proc/sys/net/ipv4/ip_nonlocal_bind", "1");
     const ours = new Set(routes.map(({ dst }) => dst));
+    const source = familyOf(ownAddress) === 4 ? `src ${ownAddress} ` : "";
     const commands = [
       ...proxies
-        .filter(({ dst, dev }) => ours.has(dst) && wanted.get(dst) !== dev)
+        .filter((proxy) => (ours.has(proxy.dst) || proxy.protocol === protocol) && wanted.get(proxy.dst) !== proxy.dev)
         .map(({ dst, dev }) => `neighbour delete proxy ${dst} dev ${dev}`),
       ...[...ours].filter((dst) => !wanted.has(dst)).map((dst) => `route delete ${dst} proto ${protocol}`),
-      // A proxy answers only for an address that it routes elsewhere.
       ...[...wanted].flatMap(([address, link]) => [
-        `route replace ${address} dev lo src ${ownAddress} proto ${protocol}`,
-        `neighbour replace proxy ${address} dev ${link}`,
+        // A proxy answers ARP only for an address that it routes elsewhere.
+        ...(familyOf(address) === 4 ? [`route replace ${address} dev lo ${source}proto ${protocol}`] : []),
+        `neighbour replace proxy ${address} dev ${link} protocol ${protocol}`,
       ]),
     ];
-    await this.#nft(replaceTable(`ip ${this.#options.name}`, this.#portRules(addresses)));
+    const rules = (family: 4 | 6, ip: string): string =>
+      replaceTable(
+        `${ip} ${this.#options.name}`,
+        this.#portRules(
+          ip,
+          addresses.filter((each) => familyOf(each) === family),
+        ),
+      );
+    await this.#nft(rules(4, "ip") + rules(6, "ip6"));
     if (commands.length > 0) await execute(scope, "ip", ["-batch", "-"], { input: `${commands.join("\n")}\n` });
     return wanted;
   }
@@ -95,7 +112,17 @@ export class Announcer {
   /** Tells the network that the address is here now. arping lingers for a second, so it is not waited for. */
   broadcast(address: string, link: string): void {
     const scope = this.#scope;
-    execute(scope, "arping", ["-q", "-U", "-c", "1", "-I", link, "-s", address, address]).catch((error) => {
+    const sending =
+      familyOf(address) === 4
+        ? execute(scope, "arping", ["-q", "-U", "-c", "1", "-I", link, "-s", address, address])
+        : execute(scope, "ndptool", [
+            "--msg-type=na",
+            "--unsolicited",
+            `--ifname=${link}`,
+            `--target=${address}`,
+            "send",
+          ]);
+    sending.catch((error) => {
       if (!scope.signal.aborted) scope.log.warn("cannot broadcast %s: %s", address, messageOf(error));
     });
   }
@@ -106,10 +133,10 @@ export class Announcer {
   }
 
   /** A packet that still has the address after every translation is for a port that nothing serves. */
-  #portRules(addresses: readonly string[]): string | undefined {
+  #portRules(ip: string, addresses: readonly string[]): string | undefined {
     if (addresses.length === 0) return undefined;
     const { localPorts } = this.#options;
-    const match = `ip daddr { ${addresses.join(", ")} }`;
+    const match = `${ip} daddr { ${addresses.join(", ")} }`;
     const redirect = `chain local-ports {
       type nat hook prerouting priority dstnat - 5; ${match} tcp dport { ${localPorts.join(", ")} } redirect;
     }`;

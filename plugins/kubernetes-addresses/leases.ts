@@ -1,6 +1,7 @@
 // The Kubernetes Leases under which addresses are held. No two clocks are compared. A holder counts from before it sent
 // a renewal, and the others from when they saw it, so the holder's time always runs out first.
 import { linked, Notifier, sleep, withDeadline } from "cairn-os/plugin";
+import { familyOf, formatAddress, parseAddress } from "cairn-os/plugin/network";
 import { Collection, hasStatus, type KubernetesClient, type Metadata } from "../kubernetes-client/api.ts";
 
 export const LEASE_SECONDS = 4;
@@ -27,8 +28,14 @@ export interface Sighting extends Lease {
 /** Stands for the holder of a lease that was deleted, who may not know of that yet. */
 const UNKNOWN = "?";
 
+/** A name or a label cannot hold ":", so an IPv6 address stands there as 32 hexadecimal digits. */
+const labelOf = (text: string): string =>
+  familyOf(text) === 4 ? text : (parseAddress(text)?.value ?? 0n).toString(16).padStart(32, "0");
+const addressIn = (label: string): string =>
+  /^[\da-f]{32}$/.test(label) ? formatAddress(BigInt(`0x${label}`), 6) : label;
+
 const leaseOf = ({ metadata, spec }: ApiLease): Lease => ({
-  address: metadata.labels?.[LABEL] ?? "",
+  address: addressIn(metadata.labels?.[LABEL] ?? ""),
   holder: spec.holderIdentity ?? "",
   version: metadata.resourceVersion,
 });
@@ -81,7 +88,7 @@ export class Leases {
   /** Takes a lease, unless it has changed since the sighting. */
   async acquire(signal: AbortSignal, { address, version }: Sighting): Promise<boolean> {
     const spec = { holderIdentity: this.#nodeId, leaseDurationSeconds: LEASE_SECONDS, renewTime: renewTime() };
-    const created = { metadata: { name: this.#nameOf(address), labels: { [LABEL]: address } }, spec };
+    const created = { metadata: { name: this.#nameOf(address), labels: { [LABEL]: labelOf(address) } }, spec };
     return this.#attempt(signal, (api, own) =>
       version === undefined
         ? api.post(own, this.#path, created)
@@ -99,7 +106,7 @@ export class Leases {
   }
 
   #nameOf(address: string): string {
-    return `cairn-address-${address}`;
+    return `cairn-address-${labelOf(address)}`;
   }
 
   #pathOf(address: string): string {

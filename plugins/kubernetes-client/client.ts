@@ -106,6 +106,10 @@ export class KubernetesClient {
     return this.#json(signal, { method: "GET", path });
   }
 
+  async getText(signal: AbortSignal, path: string): Promise<string> {
+    return text(await this.#open(signal, { method: "GET", path }));
+  }
+
   post(signal: AbortSignal, path: string, body: object): Promise<unknown> {
     return this.#json(signal, { method: "POST", path, body });
   }

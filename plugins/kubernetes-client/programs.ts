@@ -3,6 +3,7 @@ import http from "node:http";
 import https from "node:https";
 import { text } from "node:stream/consumers";
 import type { SecureContext } from "node:tls";
+import { type Daemon, type LogLine, runDaemon, type Scope } from "cairn-os/plugin";
 import { StatusError } from "./client.ts";
 
 const KLOG = /^([IWEF])\d{4} [\d:.]+ +\d+ ([^\]]+)\] (.*)$/;
@@ -45,4 +46,19 @@ export async function readEndpoint(signal: AbortSignal, url: string, secureConte
 /** Throws unless a program's health endpoint says that all is well. */
 export async function checkHealth(signal: AbortSignal, url: string, secureContext?: SecureContext): Promise<void> {
   await readEndpoint(signal, url, secureContext);
+}
+
+/**
+ * Runs one of the programs. Several only warn of a mistyped field in their configuration and go on without it, which
+ * here is a failure.
+ */
+export function runProgram(scope: Scope, daemon: Omit<Daemon, "parse">): Promise<never> {
+  return new Promise((_resolve, reject) => {
+    const parse = (text: string): LogLine => {
+      const line = parseKlogLine(text);
+      if (/lenient decod/.test(line.message)) reject(new Error(`${daemon.command}: ${line.message}`));
+      return line;
+    };
+    runDaemon(scope, { ...daemon, parse }).catch(reject);
+  });
 }

@@ -1,6 +1,7 @@
 import {
   defineService,
   type LeaderContext,
+  LocalNode,
   Notifier,
   poll,
   type RoleChange,
@@ -8,7 +9,7 @@ import {
   type Scope,
   until,
 } from "cairn-os/plugin";
-import type { Node } from "cairn-os/plugin/messages";
+import { type Node, SlotState } from "cairn-os/plugin/messages";
 import type { Authority, SigningKeys } from "cairn-os/plugin/pki";
 import type { KubernetesClient } from "../kubernetes-client/api.ts";
 import { CONTROLLER_ROLE } from "../kubernetes-names/api.ts";
@@ -41,6 +42,10 @@ export interface Leadership {
   isUp(nodeId: string): boolean;
   /** A node with its health and report. Undefined unless it is a member that still sends heartbeats. */
   living(nodeId: string): Node | undefined;
+  /** The name of a node's Node object. */
+  nameOf(nodeId: string): string;
+  /** The ID of the worker whose Node object has this name, if there is one. */
+  workerNamed(name: string): string | undefined;
   /** Why a node cannot join the pod network, if it cannot. */
   refusal(node: Node): string | undefined;
 }
@@ -76,4 +81,10 @@ export async function untilKubernetes(
   // The controllers report an API server that does not start. On a slow machine, frequent calls would delay it.
   const pause = (pauses: number): number => Math.min(LOOK_AGAIN_MS + pauses * 100, 5000);
   return { leadership: await retry(signal, pause, ifReady, () => {}), isNew };
+}
+
+/** Whether the leader's own version is on trial. A problem of its leader work would fail that trial. */
+export function isOnTrial(context: LeaderContext<unknown>): boolean {
+  const { slots } = context.use(LocalNode).status.get();
+  return slots.some(({ running, state }) => running && state !== SlotState.SLOT_STATE_GOOD);
 }

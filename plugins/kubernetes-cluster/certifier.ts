@@ -13,6 +13,7 @@ import type { ClusterState } from "../curator/api.ts";
 import { parsePublicInfo, USER_LIFETIME_MS } from "../kubernetes-client/api.ts";
 import {
   CONTROLLER_ROLE,
+  kubeletGroup,
   kubeletUser,
   NETWORK_GROUP,
   networkUser,
@@ -23,6 +24,7 @@ import {
 import { addressClash, apiAddressOf, clusterNetworkOf, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
 import { holds, runs } from "./holders.ts";
 import type { PodNetworkMembers } from "./members.ts";
+import type { NodeNames } from "./node-names.ts";
 
 function keyIn(field: string, info: Uint8Array): KeyObject {
   const key = parsePublicInfo(info);
@@ -35,8 +37,10 @@ export class Certifier {
   readonly #state: ClusterState;
   readonly #authority: Authority<SigningKeys>;
   readonly #members: PodNetworkMembers;
+  readonly #names: NodeNames;
 
-  constructor(state: ClusterState, authority: Authority<SigningKeys>, members: PodNetworkMembers) {
+  constructor(state: ClusterState, authority: Authority<SigningKeys>, members: PodNetworkMembers, names: NodeNames) {
+    this.#names = names;
     this.#state = state;
     this.#authority = authority;
     this.#members = members;
@@ -65,7 +69,9 @@ export class Certifier {
     const names = { dnsNames: [node.id], addresses: [this.#servingAddress(node)] };
     const expires = new Date(Date.now() + kubernetesLifetimeMs(this.#state.configuration.get()));
     await this.#members.certify(node.id, expires.getTime());
-    const kubelet = { commonName: kubeletUser(node.id), organization: "system:nodes", ...names, expires };
+    const name = this.#names.nameOf(node.id);
+    const organization = name === node.id ? "system:nodes" : ["system:nodes", kubeletGroup(node.id)];
+    const kubelet = { commonName: kubeletUser(name), organization, ...names, expires };
     const network = { commonName: networkUser(node.id), organization: NETWORK_GROUP, expires };
     return {
       caCertificate: this.#authority.certificate,
@@ -85,6 +91,7 @@ export class Certifier {
       (!address && "it has reported no address") ||
       (owner && `its address ${address} is also that of ${owner.nodeId}`) ||
       (address === apiAddressOf(this.#state.configuration.get()) && `its address is kubernetes.api_address`) ||
+      this.#names.clashOf({ id }) ||
       addressClash(clusterNetworkOf(this.#state.configuration.get()), address);
     if (fault) throw new RpcError(Code.FAILED_PRECONDITION, `${id} cannot be certified: ${fault}`);
     return address;

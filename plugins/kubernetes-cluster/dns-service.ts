@@ -1,6 +1,5 @@
 // The kube-dns Service, which charts name as their resolver. It leads each pod to the name server of its own worker.
 import { changes, Notifier, type Scope } from "cairn-os/plugin";
-import type { PodNetworkMember } from "cairn-os/plugin/messages";
 import {
   hasStatus,
   ignoring,
@@ -9,8 +8,8 @@ import {
   MANAGED_BY,
   type Metadata,
 } from "../kubernetes-client/api.ts";
-import { DNS_PORT, SERVICE_NAME_LABEL } from "../kubernetes-names/api.ts";
-import { dnsServiceAddress, firstAddress } from "../kubernetes-node/api.ts";
+import { DNS_PORT, NAME_SERVER_PORT, SERVICE_NAME_LABEL } from "../kubernetes-names/api.ts";
+import { addressForPods, type ClusterNetwork, dnsServiceAddress } from "../kubernetes-node/api.ts";
 import type { Leadership } from "./api.ts";
 import type { PodNetworkMembers } from "./members.ts";
 
@@ -24,7 +23,12 @@ const PORTS = [
   { name: "dns-tcp", protocol: "TCP", port: DNS_PORT },
 ];
 
-type Worker = Pick<PodNetworkMember, "nodeId" | "prefix">;
+/** A worker, with the address at which pods reach its name server. */
+interface Worker {
+  readonly nodeName: string;
+  readonly prefix: string;
+  readonly address: string;
+}
 
 function service(clusterIP: string | undefined): object {
   const ports = PORTS.map((port) => ({ ...port, targetPort: DNS_PORT }));
@@ -40,15 +44,20 @@ function service(clusterIP: string | undefined): object {
  * The EndpointSlices by name. There is one for each /16 of the pod range, so that none has more than 256 endpoints of
  * the 1,000 allowed.
  */
-export function dnsSlices(workers: readonly Worker[]): Map<string, object> {
+export function dnsSlices(workers: readonly Worker[], port = DNS_PORT): Map<string, object> {
   const endpoints = new Map<string, object[]>();
-  for (const { nodeId, prefix } of workers) {
+  for (const { nodeName, prefix, address } of workers) {
     const name = [NAME, ...prefix.split(".", 2)].join("-");
-    const endpoint = { addresses: [firstAddress(prefix)], nodeName: nodeId, conditions: { ready: true } };
+    const endpoint = { addresses: [address], nodeName, conditions: { ready: true } };
     endpoints.set(name, [...(endpoints.get(name) ?? []), endpoint]);
   }
   const labels = { [SERVICE_NAME_LABEL]: NAME, [SLICE_MANAGED_BY]: SLICE_MANAGER };
-  const common = { apiVersion: "discovery.k8s.io/v1", kind: "EndpointSlice", addressType: "IPv4", ports: PORTS };
+  const common = {
+    apiVersion: "discovery.k8s.io/v1",
+    kind: "EndpointSlice",
+    addressType: "IPv4",
+    ports: PORTS.map((each) => ({ ...each, port })),
+  };
   return new Map(
     [...endpoints].map(([name, own]) => [name, { ...common, metadata: { name, labels }, endpoints: own }]),
   );
@@ -69,8 +78,7 @@ async function restoreService(signal: AbortSignal, api: KubernetesClient, servic
   return true;
 }
 
-async function restoreSlices(signal: AbortSignal, api: KubernetesClient, workers: readonly Worker[]): Promise<void> {
-  const wanted = dnsSlices(workers);
+async function restoreSlices(signal: AbortSignal, api: KubernetesClient, wanted: Map<string, object>): Promise<void> {
   for (const [name, slice] of wanted) await api.apply(signal, `${SLICES}/${name}`, slice);
   const ours = `${SLICES}?labelSelector=${encodeURIComponent(`${SLICE_MANAGED_BY}=${SLICE_MANAGER}`)}`;
   for (const { metadata } of (await api.get<{ items: { metadata: Metadata }[] }>(signal, ours)).items) {
@@ -81,9 +89,9 @@ async function restoreSlices(signal: AbortSignal, api: KubernetesClient, workers
 /** Keeps the Service and its slices correct. Applying a correct object writes nothing, so this does not wake itself. */
 export function keepDnsService(
   scope: Scope,
-  leadership: Pick<Leadership, "api" | "hasApiServer">,
+  leadership: Pick<Leadership, "api" | "hasApiServer" | "nameOf">,
   members: Pick<PodNetworkMembers, "changed" | "workers">,
-  serviceRange: string,
+  network: ClusterNetwork,
 ): Promise<never> {
   const { api } = leadership;
   return keepInStep(scope, leadership, `the ${NAME} Service`, async (signal, correct) => {
@@ -94,8 +102,13 @@ export function keepDnsService(
       }
     };
     const restore = async (): Promise<undefined> => {
-      const isOurs = await restoreService(signal, api, serviceRange);
-      await restoreSlices(signal, api, isOurs ? members.workers() : []);
+      const isOurs = await restoreService(signal, api, network.serviceRange);
+      const workers = (isOurs ? members.workers() : []).map((member) => ({
+        nodeName: leadership.nameOf(member.nodeId),
+        prefix: member.prefix,
+        address: addressForPods(network, member),
+      }));
+      await restoreSlices(signal, api, dnsSlices(workers, network.hasOwnCni ? NAME_SERVER_PORT : DNS_PORT));
     };
     const restoring = async (): Promise<void> => {
       for await (const _ of changes(signal, edits, members.changed)) await correct(restore);

@@ -6,7 +6,7 @@ import { FIELD_MANAGER } from "../kubernetes-names/api.ts";
 
 export const HOSTNAME_LABEL = "cairn.dev/hostname";
 /** The kubelet sets these labels, and would undo any change to them. */
-const KUBELETS_OWN = /^(beta\.)?kubernetes\.io\/(hostname|os|arch)$/;
+const KUBELETS_OWN = /^((beta\.)?kubernetes\.io\/(hostname|os|arch)|cairn\.dev\/node-id)$/;
 
 /** The labels that Cairn puts on a node's Node object. */
 export function wantedLabels(

@@ -1,5 +1,6 @@
 import type { Scope } from "cairn-os/plugin";
-import { Health, type Node, NodeState, type PodNetworkMember } from "cairn-os/plugin/messages";
+import { type DeprecatedApi, Health, type Node, NodeState, type PodNetworkMember } from "cairn-os/plugin/messages";
+import { familyOf } from "cairn-os/plugin/network";
 import { toPem } from "cairn-os/plugin/pki";
 import type { Term } from "../curator/api.ts";
 import { KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
@@ -7,10 +8,13 @@ import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
 import { addressClash, clusterNetworkOf, kubernetesLifetimeMs, prefixCount } from "../kubernetes-node/api.ts";
 import type { Leadership, Pki } from "./api.ts";
 import { Certifier } from "./certifier.ts";
+import { deprecatedApisIn } from "./deprecated-apis.ts";
 import { keepDnsService } from "./dns-service.ts";
 import { Grants } from "./grants.ts";
 import { holdsKubernetes } from "./holders.ts";
 import { PodNetworkMembers } from "./members.ts";
+import { usablePodRanges } from "./network.ts";
+import { NodeNames } from "./node-names.ts";
 import { keepNodeObjects } from "./node-objects.ts";
 
 /** What one term of leadership has and does for Kubernetes. */
@@ -19,6 +23,8 @@ export class KubernetesLeader implements Leadership {
   readonly certifier: Certifier;
   readonly api: KubernetesClient;
   readonly #term: Term;
+  readonly #names: NodeNames;
+  readonly #connect: (servers: () => PodNetworkMember[]) => KubernetesClient;
 
   static async open(term: Term, pki: Pki): Promise<KubernetesLeader> {
     return new KubernetesLeader(term, pki, await Grants.load(term.state));
@@ -27,27 +33,50 @@ export class KubernetesLeader implements Leadership {
   private constructor(term: Term, { cluster }: Pki, grants: Grants) {
     this.#term = term;
     this.members = new PodNetworkMembers(term, grants);
-    this.certifier = new Certifier(term.state, cluster, this.members);
-    this.api = new KubernetesClient({
-      servers: () => this.#apiServers().map(({ address: host }) => ({ host, port: API_SERVER_PORT })),
-      ca: toPem(cluster.certificate),
-      identity: renewingIdentity(cluster, { commonName: "cairn:curator", organization: "system:masters" }, () =>
-        kubernetesLifetimeMs(term.state.configuration.get()),
-      ),
-    });
+    this.#names = new NodeNames(term.signal, term.state);
+    this.certifier = new Certifier(term.state, cluster, this.members, this.#names);
+    const identity = renewingIdentity(cluster, { commonName: "cairn:curator", organization: "system:masters" }, () =>
+      kubernetesLifetimeMs(term.state.configuration.get()),
+    );
+    this.#connect = (servers) =>
+      new KubernetesClient({
+        servers: () => servers().map(({ address: host }) => ({ host, port: API_SERVER_PORT })),
+        ca: toPem(cluster.certificate),
+        identity,
+      });
+    this.api = this.#connect(() => this.#apiServers());
     term.signal.addEventListener("abort", () => this.api.close(), { once: true });
   }
 
   run(scope: Scope): void {
     scope.run("prefixes", (own) => this.members.tidy(own));
-    scope.run("nodes", (own) => keepNodeObjects(own, this.#term.state, this));
-    const { serviceRange } = clusterNetworkOf(this.#term.state.configuration.get());
-    scope.run("dns-service", (own) => keepDnsService(own, this, this.members, serviceRange));
+    scope.run("nodes", (own) =>
+      keepNodeObjects(own, { state: this.#term.state, names: this.#names, members: this.members }, this),
+    );
+    const network = clusterNetworkOf(this.#term.state.configuration.get());
+    scope.run("dns-service", (own) => keepDnsService(own, this, this.members, network));
     scope.done();
   }
 
   hasApiServer(): boolean {
     return this.#apiServers().length > 0;
+  }
+
+  nameOf(nodeId: string): string {
+    return this.#names.nameOf(nodeId);
+  }
+
+  workerNamed(name: string): string | undefined {
+    return this.#names.workerNamed(name)?.node.id;
+  }
+
+  /** Each API server knows only of the calls that it has answered. */
+  async deprecatedApis(signal: AbortSignal): Promise<DeprecatedApi[]> {
+    const asking = this.#apiServers().map(async (server) => {
+      const client = this.#connect(() => [server]);
+      return deprecatedApisIn(await client.getText(signal, "/metrics").finally(() => client.close()));
+    });
+    return [...new Map((await Promise.all(asking)).flat().map((api) => [api.name, api])).values()];
   }
 
   isUp(nodeId: string): boolean {
@@ -64,10 +93,15 @@ export class KubernetesLeader implements Leadership {
     const { records, configuration } = this.#term.state;
     const config = clusterNetworkOf(configuration.get());
     const others = [...records.values()].filter(({ node }) => node.id !== id && holdsKubernetes(node)).length;
-    if (others >= prefixCount(config.podRange)) {
-      return `the pod range ${config.podRange} is used up: each node with a Kubernetes role takes a /24`;
+    const ranges = usablePodRanges(this.#term.state);
+    if (others >= ranges.reduce((sum, range) => sum + prefixCount(range), 0)) {
+      return `the pod range ${ranges.join(" and ")} is used up: each node with a Kubernetes role takes a /24; add to kubernetes.extra_pod_ranges`;
     }
-    return addressClash(config, status?.externalAddress ?? "");
+    const address = status?.externalAddress ?? "";
+    if (familyOf(address) === 6 && config.hasOwnCni) return "with a CNI of your own, a node's address must be IPv4";
+    if (familyOf(address) === 6 && !config.podRangeV6)
+      return `its address ${address} is IPv6; set kubernetes.pod_range_v6 first`;
+    return addressClash(config, address) ?? this.#names.clashOf({ id });
   }
 
   #apiServers(): PodNetworkMember[] {

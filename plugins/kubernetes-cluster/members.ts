@@ -4,9 +4,10 @@ import type { KubernetesBriefing, PodNetworkMember, PodNetworkUpdate } from "cai
 import { Code, type Init, RpcError, refuseFaults } from "cairn-os/plugin/rpc";
 import type { Term } from "../curator/api.ts";
 import { CONTROLLER_ROLE, WORKER_ROLE } from "../kubernetes-names/api.ts";
-import { clusterNetworkOf, freePrefix } from "../kubernetes-node/api.ts";
+import { freePrefix } from "../kubernetes-node/api.ts";
 import type { Grants } from "./grants.ts";
 import { holdsKubernetes, runs, runsKubernetes } from "./holders.ts";
+import { usablePodRanges } from "./network.ts";
 
 const WIREGUARD_KEY_BYTES = 32;
 const TIDY_EVERY_MS = 60 * 60 * 1000;
@@ -33,6 +34,10 @@ export class PodNetworkMembers {
 
   workers(): PodNetworkMember[] {
     return [...this.#members.values()].filter(({ worker }) => worker);
+  }
+
+  prefixOf(nodeId: string): string | undefined {
+    return this.#members.get(nodeId)?.prefix;
   }
 
   /** Changes whenever a member does. */
@@ -106,9 +111,10 @@ export class PodNetworkMembers {
       if (others.some((other) => Buffer.compare(other.wireguardPublicKey, key) === 0)) {
         throw new RpcError(Code.ALREADY_EXISTS, "another node has that WireGuard key");
       }
-      const { podRange } = clusterNetworkOf(state.configuration.get());
-      const prefix = grant.prefix || freePrefix(podRange, new Set(others.map((other) => other.prefix)));
-      if (!prefix) throw new RpcError(Code.RESOURCE_EXHAUSTED, `the pod range ${podRange} has no prefix left`);
+      const [ranges, taken] = [usablePodRanges(state), new Set(others.map((other) => other.prefix))];
+      const prefix = grant.prefix || ranges.map((range) => freePrefix(range, taken)).find(Boolean);
+      if (!prefix)
+        throw new RpcError(Code.RESOURCE_EXHAUSTED, `the pod range ${ranges.join(" and ")} has no prefix left`);
       Object.assign(grant, { prefix, wireguardPublicKey: key });
     });
     await state.confirm();

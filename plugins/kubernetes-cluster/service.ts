@@ -39,6 +39,10 @@ export function serveKubernetes(scope: Scope, consensus: Consensus, curator: Cur
   curator.serve(scope, KubernetesRpc, (term) => ({
     issueUserCertificate: async (request, { caller }) => (await leaderOf(term)).certifier.forUser(request, caller),
     issueWorkerCertificates: async (request, { caller }) => (await leaderOf(term)).certifier.forWorker(request, caller),
+    async listDeprecatedApis(_request, { signal }) {
+      const isUsed = [...term.state.records.values()].some(({ node }) => holdsKubernetes(node));
+      return { apis: isUsed ? await (await leaderOf(term)).deprecatedApis(signal) : [] };
+    },
     async *joinPodNetwork({ wireguardPublicKey }, { caller, signal }) {
       const { members } = await leaderOf(term);
       if (caller.kind === "node") yield* members.join(signal, caller.name, wireguardPublicKey);

@@ -1,33 +1,19 @@
 import { isDeepStrictEqual } from "node:util";
-import {
-  derive,
-  nextChange,
-  type Runnable,
-  restartOnChange,
-  runDaemon,
-  type Scope,
-  Value,
-  watch,
-} from "cairn-os/plugin";
+import { derive, type Runnable, type Scope, Value, watch } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { writeAtomically } from "cairn-os/plugin/files";
 import { toPem } from "cairn-os/plugin/pki";
 import type { Consensus } from "../consensus/api.ts";
-import {
-  isRenewalDue,
-  KubernetesClient,
-  parseKlogLine,
-  RENEWAL_CHECK_MS,
-  renewingIdentity,
-} from "../kubernetes-client/api.ts";
+import { KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
 import type { KubernetesCluster } from "../kubernetes-cluster/api.ts";
 import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
-import { apiAddressOf, type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
+import { type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
 import type { KubernetesApi } from "./api.ts";
-import { apiServerArguments, PORTS } from "./arguments.ts";
+import { runApiServer } from "./api-server.ts";
+import { PORTS } from "./arguments.ts";
 import { openGate } from "./authorization-webhook.ts";
 import { ElectedProgram } from "./elected-programs.ts";
-import { identitiesOf, LOOPBACK, type Paths, pathsIn, writeFixedFiles, writeIdentities } from "./files.ts";
+import { LOOPBACK, type Paths, pathsIn, writeFixedFiles } from "./files.ts";
 import { authorizationConfiguration } from "./policies.ts";
 import { keepRbac } from "./rbac.ts";
 
@@ -81,35 +67,8 @@ export async function runController(
   });
   scope.defer(() => client.close());
 
-  const { serviceRange } = place;
-  const ownAddress = { sources: [node.status], read: () => node.status.get().externalAddress || undefined };
-  restartOnChange(scope, "api-server", ownAddress, async (own, address) => {
-    const apiAddress = (): string | undefined => apiAddressOf(node.view.get()?.configuration);
-    const certify = async (
-      shared: string | undefined,
-    ): Promise<{ shared: string | undefined; certificate: string }> => {
-      const identities = identitiesOf(node.id, address, serviceRange, shared);
-      return { shared, certificate: await writeIdentities(path, pki, identities, lifetimeMs()) };
-    };
-    let made = await certify(apiAddress());
-    own.run("renewal", async (renewal) => {
-      for (renewal.healthy(); ; await nextChange(renewal.signal, [node.view], RENEWAL_CHECK_MS)) {
-        const isDue = made.shared !== apiAddress() || isRenewalDue(made.certificate, Date.now(), lifetimeMs());
-        if (isDue) made = await certify(apiAddress());
-      }
-    });
-    await runDaemon(own, {
-      command: "kube-apiserver",
-      args: apiServerArguments(path, { address, serviceRange, etcd: consensus.endpoint("kubernetes") }),
-      parse: parseKlogLine,
-      oomScore: OOM_SCORE,
-      // The API server gets priority, because its clients lose their leases when it is slow, and their restarts make it
-      // slower.
-      nice: -5,
-      probe: (signal) => client.check(signal, "/readyz"),
-      onReadiness: (ready) => status.set({ ready }),
-    });
-  });
+  const etcd = () => consensus.endpoint("kubernetes");
+  runApiServer(scope, { node, place, path, pki, client, status, etcd, oomScore: OOM_SCORE });
   // Kubernetes lets this group read metrics, and nothing else of note.
   const reader = renewingIdentity(
     pki.cluster,
@@ -125,7 +84,7 @@ export async function runController(
   const api = { status, client };
   const hasOtherControllers = (): boolean =>
     place.members.get().some(({ nodeId, controller }) => controller && nodeId !== node.id);
-  const elected = { path, ca, oomScore: OOM_SCORE, api, metricsReader: reader, hasOtherControllers };
+  const elected = { view: node.view, path, ca, oomScore: OOM_SCORE, api, metricsReader: reader, hasOtherControllers };
   for (const name of ["controller-manager", "scheduler"] as const) {
     const program = new ElectedProgram(scope, name, elected);
     onDrain((own) => program.handOver(own));

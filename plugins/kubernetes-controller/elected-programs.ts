@@ -1,20 +1,29 @@
 // The controller manager and the scheduler. Every controller runs both, and the holder of each one's lease acts.
 import { createSecureContext } from "node:tls";
-import { type Child, poll, runDaemon, type Scope, until, withDeadline } from "cairn-os/plugin";
+import { type Child, type Document, poll, type Scope, until, withDeadline, writeAtomically } from "cairn-os/plugin";
+import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { messageOf } from "cairn-os/plugin/text";
-import { checkHealth, type Identity, ignoring, parseKlogLine, readEndpoint } from "../kubernetes-client/api.ts";
+import { checkHealth, type Identity, ignoring, readEndpoint, runProgram } from "../kubernetes-client/api.ts";
+import { featureGatesOf } from "../kubernetes-node/api.ts";
 import type { KubernetesApi } from "./api.ts";
-import { controllerManagerArguments, PORTS, schedulerArguments } from "./arguments.ts";
+import { controllerManagerArguments, PORTS, schedulerArguments, type Tuning } from "./arguments.ts";
 import { LOOPBACK, type Paths } from "./files.ts";
 import { Lease } from "./lease.ts";
+import { restartAfter } from "./planned-restart.ts";
+import { schedulerConfiguration } from "./policies.ts";
+import settings from "./settings.ts";
 
 const ARGUMENTS = { "controller-manager": controllerManagerArguments, scheduler: schedulerArguments };
+const ASK_MS = 3000;
 const RELEASE_MS = 15_000;
 /** A program that waits for a lease tries to take it every 4 to 9 s. */
 const SUCCESSOR_MS = 10_000;
 const LOOK_AGAIN_MS = 250;
 
+type Input = Tuning & { readonly configuration?: Document | undefined };
+
 export interface ElectedOptions {
+  readonly view: PrivilegedNode["view"];
   readonly path: Paths;
   readonly ca: string;
   readonly oomScore: number;
@@ -27,13 +36,25 @@ export class ElectedProgram {
   readonly #name: keyof typeof PORTS;
   readonly #options: ElectedOptions;
   readonly #lease: Lease;
-  readonly #child: Child;
+  readonly #child: Pick<Child, "stop">;
+  /** The lease's name for the run that was stopped for a restart, if that run held the lease. */
+  #formerHolder = "";
 
   constructor(scope: Scope, name: keyof typeof PORTS, options: ElectedOptions) {
     this.#name = name;
     this.#options = options;
     this.#lease = new Lease(`kube-${name}`, options.api.client);
-    this.#child = scope.run(name, (own) => this.#run(own));
+    const read = (): Input => {
+      const configuration = options.view.get()?.configuration;
+      const { scheduler, controller_manager } = settings.read(configuration);
+      return { ...(name === "scheduler" ? scheduler : controller_manager), gates: featureGatesOf(configuration) };
+    };
+    const noteHolder = async ({ signal }: Scope): Promise<void> => {
+      const asking = withDeadline(signal, ASK_MS, "the lease", (limited) => this.#holderIfOwn(limited));
+      this.#formerHolder = await asking.catch(() => this.#formerHolder);
+    };
+    const inputs = { sources: [options.view], read };
+    this.#child = restartAfter(scope, name, inputs, noteHolder, (own, input) => this.#run(own, input));
   }
 
   /** Stops the program while the API server still runs. If it held the lease, another can then take that at once. */
@@ -56,24 +77,28 @@ export class ElectedProgram {
   }
 
   /** The lease names its holder by a hostname, which two nodes may share, so the program is asked whether it leads. */
-  async #stopAndRelease(signal: AbortSignal): Promise<boolean> {
+  async #holderIfOwn(signal: AbortSignal): Promise<string> {
     const { certificate: cert, key } = await this.#options.metricsReader();
     const reader = createSecureContext({ ca: this.#options.ca, cert, key });
     // The program asks the API server who may read. That fails once if it finds just then that its certificate is new.
     const read = () => readEndpoint(signal, this.#url("/metrics"), reader).catch(ignoring(500));
     const metrics = await poll(signal, LOOK_AGAIN_MS, read);
     const leads = metrics.includes(`\nleader_election_master_status{name="kube-${this.#name}"} 1\n`);
-    const holder = leads ? await this.#lease.holder(signal) : "";
-    await this.#child.stop();
-    await this.#child.gone;
+    return leads ? this.#lease.holder(signal) : "";
+  }
+
+  async #stopAndRelease(signal: AbortSignal): Promise<boolean> {
+    const holder = await this.#holderIfOwn(signal);
+    if (!(await this.#child.stop())) throw new Error("the program has not stopped");
     if (holder) await this.#lease.release(signal, holder);
     return holder !== "";
   }
 
-  async #run(scope: Scope): Promise<never> {
+  async #run(scope: Scope, input: Input): Promise<never> {
     const { path, ca, oomScore, api } = this.#options;
     // If it started earlier, the program would only wait for the API server and slow that server's start.
     await until(scope.signal, api.status, ({ ready }) => ready);
+    if (this.#formerHolder) await this.#lease.release(scope.signal, this.#formerHolder).catch(() => {});
     // The lease is read before the program starts, so that the program's taking it counts as a renewal.
     this.#lease.forget();
     await this.#lease.holder(scope.signal).catch(() => {});
@@ -86,7 +111,15 @@ export class ElectedProgram {
       if (!hasWorked) await api.client.get(signal, "/api/v1/namespaces/default/serviceaccounts/default");
       hasWorked = true;
     };
-    const args = ARGUMENTS[this.#name](path);
-    return runDaemon(scope, { command: `kube-${this.#name}`, args, parse: parseKlogLine, oomScore, probe });
+    if (input.configuration) {
+      const configuration = schedulerConfiguration(input.configuration, path("scheduler.kubeconfig"));
+      await writeAtomically(path("scheduler.json"), JSON.stringify(configuration));
+    }
+    return runProgram(scope, {
+      command: `kube-${this.#name}`,
+      args: ARGUMENTS[this.#name](path, input),
+      oomScore,
+      probe,
+    });
   }
 }

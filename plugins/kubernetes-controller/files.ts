@@ -1,5 +1,6 @@
 import { createPublicKey } from "node:crypto";
 import { rm } from "node:fs/promises";
+import { isIP } from "node:net";
 import { join } from "node:path";
 import { writeAtomically } from "cairn-os/plugin/files";
 import { type Profile, toPem } from "cairn-os/plugin/pki";
@@ -7,7 +8,13 @@ import { identityFile, makeIdentity, programKubeconfig } from "../kubernetes-cli
 import type { Pki } from "../kubernetes-cluster/api.ts";
 import { AGGREGATOR, API_SERVER_NAME, API_SERVER_PORT, CLUSTER_DOMAIN } from "../kubernetes-names/api.ts";
 import { firstAddress } from "../kubernetes-node/api.ts";
-import { ADMISSION, AUTHENTICATION, encryptionConfiguration } from "./policies.ts";
+import {
+  admissionConfiguration,
+  auditPolicy,
+  authenticationConfiguration,
+  encryptionConfiguration,
+} from "./policies.ts";
+import type { ControllerSettings } from "./settings.ts";
 
 export const KUBELET_CLIENT = "cairn:api-server";
 export const LOOPBACK = "127.0.0.1";
@@ -19,7 +26,8 @@ type FileName =
   | `${"ca" | "aggregation-ca"}.crt`
   | `${"ca" | "service-accounts"}.key`
   | "service-accounts.pub"
-  | `${"admission" | "authentication" | "authorization" | "encryption"}.json`;
+  | `${"admission" | "audit" | "authentication" | "authorization" | "encryption" | "scheduler"}.json`
+  | "trusted-cas";
 
 /** Where one of the controller's files is. All are in memory. */
 export type Paths = (name: FileName) => string;
@@ -33,10 +41,20 @@ export function removeFiles(directory: string): Promise<void> {
   return rm(directory, { recursive: true, force: true });
 }
 
-export function identitiesOf(nodeId: string, address: string, serviceRange: string, apiAddress?: string): Identities {
+export function identitiesOf(
+  nodeId: string,
+  address: string,
+  serviceRange: string,
+  names: readonly string[] = [],
+): Identities {
   const service = [API_SERVER_NAME, "default", "svc", CLUSTER_DOMAIN];
-  const dnsNames = [...service.map((_, index) => service.slice(0, index + 1).join(".")), nodeId, "localhost"];
-  const addresses = [address, firstAddress(serviceRange), LOOPBACK, "::1", ...(apiAddress ? [apiAddress] : [])];
+  const dnsNames = [
+    ...service.map((_, index) => service.slice(0, index + 1).join(".")),
+    nodeId,
+    "localhost",
+    ...names.filter((name) => !isIP(name)),
+  ];
+  const addresses = [address, firstAddress(serviceRange), LOOPBACK, "::1", ...names.filter((name) => isIP(name))];
   return {
     "api-server": { commonName: "kube-apiserver", dnsNames, addresses },
     "kubelet-client": { commonName: KUBELET_CLIENT },
@@ -77,10 +95,14 @@ export async function writeFixedFiles(path: Paths, pki: Pki): Promise<void> {
     ["service-accounts.key", pki.serviceAccountKey],
     ["service-accounts.pub", createPublicKey(pki.serviceAccountKey).export({ format: "pem", type: "spki" })],
     ["encryption.json", JSON.stringify(encryptionConfiguration(pki.encryptionKey))],
-    ["admission.json", JSON.stringify(ADMISSION)],
-    ["authentication.json", JSON.stringify(AUTHENTICATION)],
     ["controller-manager.kubeconfig", kubeconfig("controller-manager.pem")],
     ["scheduler.kubeconfig", kubeconfig("scheduler.pem")],
   ];
   await Promise.all(files.map(([name, content]) => writeAtomically(path(name), content)));
+}
+
+export async function writePolicies(path: Paths, given: Partial<ControllerSettings["api_server"]> = {}): Promise<void> {
+  await writeAtomically(path("admission.json"), JSON.stringify(admissionConfiguration(given.admission)));
+  await writeAtomically(path("authentication.json"), JSON.stringify(authenticationConfiguration(given.authentication)));
+  if (given.audit_policy) await writeAtomically(path("audit.json"), JSON.stringify(auditPolicy(given.audit_policy)));
 }

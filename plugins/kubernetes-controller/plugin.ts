@@ -1,5 +1,5 @@
-// Runs Kubernetes' API server, controller manager and scheduler, and keeps nothing on disk. controller.ts starts the
-// API server, and elected-programs.ts the other two. arguments.ts, files.ts and policies.ts make their configuration,
+// Runs Kubernetes' API server, controller manager and scheduler, and keeps only audit logs on disk. api-server.ts
+// runs the first, and elected-programs.ts the other two. arguments.ts, files.ts and policies.ts make their configuration,
 // and rbac.ts keeps Cairn's own roles and bindings.
 
 import { definePlugin } from "cairn-os/plugin";
@@ -10,6 +10,7 @@ import { API_SERVER_PORT, CONTROLLER_ROLE } from "../kubernetes-names/api.ts";
 import { KubernetesNode } from "../kubernetes-node/api.ts";
 import { guardApiServer } from "./address-guard.ts";
 import { KubernetesApi } from "./api.ts";
+import settings from "./settings.ts";
 
 export default definePlugin({
   name: CONTROLLER_ROLE,
@@ -20,6 +21,7 @@ export default definePlugin({
   },
   needs: { node: PrivilegedNode, consensus: Consensus, cluster: KubernetesCluster, place: KubernetesNode },
   provides: [KubernetesApi],
+  settings,
   ports: [{ protocol: "tcp", port: API_SERVER_PORT, purpose: "Kubernetes' API" }],
   select: ({ roles }) => (roles.has(CONTROLLER_ROLE) ? true : undefined),
   async start(scope, { provide, directories, ...needs }) {

@@ -18,10 +18,10 @@ import {
 } from "../kubernetes-client/api.ts";
 import type { Leadership } from "../kubernetes-cluster/api.ts";
 import { NETWORK_GROUP } from "../kubernetes-names/api.ts";
-import { apiAddressOf, clusterNetworkOf, isWithin } from "../kubernetes-node/api.ts";
-import { allocate, type Outcome } from "./allocation.ts";
+import { addressClash, apiAddressOf, clusterNetworkOf } from "../kubernetes-node/api.ts";
+import { allocateAll, type Combined } from "./allocation.ts";
 import {
-  assignedAddress,
+  assignedAddresses,
   CONDITION,
   conditionOf,
   LEASE_NAMESPACE,
@@ -42,27 +42,28 @@ const ACCESS = [
 
 function otherUses(context: Context): (address: string) => string | undefined {
   const configuration = context.use(PrivilegedNode).view.get()?.configuration;
-  const { podRange, serviceRange } = clusterNetworkOf(configuration);
+  const network = clusterNetworkOf(configuration);
   const uses = new Map<string | undefined, string>([[apiAddressOf(configuration), "kubernetes.api_address"]]);
   for (const { id, hostname, status } of context.nodes())
     uses.set(status?.externalAddress, `the node ${hostname || id}`);
-  const isInternal = (address: string): boolean => isWithin(podRange, address) || isWithin(serviceRange, address);
+  const isInternal = (address: string): boolean => addressClash(network, address) !== undefined;
   return (address) => uses.get(address) ?? (isInternal(address) ? "the pod range or the service range" : undefined);
 }
 
 /** A Service that has changed meanwhile is left as it is, and its change brings another round. */
-async function write(signal: AbortSignal, api: KubernetesClient, service: Service, outcome: Outcome): Promise<void> {
-  const { address, reason, message } = outcome;
+async function write(signal: AbortSignal, api: KubernetesClient, service: Service, outcome: Combined): Promise<void> {
+  const { addresses, reason, message } = outcome;
+  const [address] = addresses;
   const { namespace, name, resourceVersion } = service.metadata;
   const lastTransitionTime = new Date().toISOString();
   const condition = { type: CONDITION, status: address ? "True" : "False", reason, message, lastTransitionTime };
   const status = {
-    loadBalancer: { ingress: address ? [{ ip: address, ipMode: "VIP" }] : null },
+    loadBalancer: { ingress: address ? addresses.map((ip) => ({ ip, ipMode: "VIP" })) : null },
     conditions: [...service.conditions.filter(({ type }) => type !== CONDITION), condition],
   };
   const path = `/api/v1/namespaces/${namespace}/services/${name}/status`;
   if (await api.merge(signal, path, { metadata: { resourceVersion }, status }).catch(ignoring(404, 409))) {
-    await recordEvent(signal, api, service, { type: address ? "Normal" : "Warning", reason, message });
+    await recordEvent(signal, api, service, { type: outcome.isWhole ? "Normal" : "Warning", reason, message });
   }
 }
 
@@ -73,9 +74,9 @@ async function keepAssigning(signal: AbortSignal, correct: Correct, context: Con
   const assign = async (): Promise<undefined> => {
     if (services.values().length === 0) return;
     const { pools } = context.settings.get();
-    const due = [...allocate({ services: services.values(), pools, otherUse: otherUses(context) })].filter(
-      ([service, { address, message }]) =>
-        address !== assignedAddress(service) || message !== conditionOf(service)?.message,
+    const due = allocateAll({ services: services.values(), pools, otherUse: otherUses(context) }).filter(
+      ([service, { addresses, message }]) =>
+        addresses.join() !== assignedAddresses(service).join() || message !== conditionOf(service)?.message,
     );
     if (due.length > 0) await context.fence();
     for (const [service, outcome] of due) await write(signal, api, service, outcome);

@@ -1,4 +1,5 @@
 // Runs BIRD, which advertises the node's addresses to its routers and takes no route from them.
+import { createHash } from "node:crypto";
 import { join } from "node:path";
 import {
   changes,
@@ -15,6 +16,7 @@ import {
   type Watchable,
   writeAtomically,
 } from "cairn-os/plugin";
+import { ADDRESS_BITS, familyOf } from "cairn-os/plugin/network";
 import type { LoadBalancerSettings } from "./settings.ts";
 
 type Bgp = LoadBalancerSettings["bgp"];
@@ -26,7 +28,7 @@ export interface BgpInputs {
   readonly directory: string;
 }
 
-const sessionName = (address: string): string => `peer_${address.replaceAll(".", "_")}`;
+const sessionName = (address: string): string => `peer_${address.replace(/[.:]/g, "_")}`;
 
 /** The password needs no escaping, because the setting takes neither a quote nor a line's end. */
 export function birdConfiguration(
@@ -44,21 +46,22 @@ export function birdConfiguration(
   connect retry time 2;
   error wait time 1, 4;
   graceful restart off;
-  ipv4 { import none; export where proto = "services"; next hop self; };
+  ipv${familyOf(address)} { import none; export where proto = "services${familyOf(address)}"; next hop self; };
 }`,
   );
-  const routes = addresses.map((address) => `  route ${address}/32 blackhole;`);
-  const lines = ["log stderr { info, remote, warning, error, auth, fatal, bug };", `router id ${ownAddress};`];
-  return [
-    ...lines,
-    "protocol device {}",
-    "protocol static services {",
-    "  ipv4;",
-    ...routes,
+  const routes = ([4, 6] as const).flatMap((family) => [
+    `protocol static services${family} {`,
+    `  ipv${family};`,
+    ...addresses
+      .filter((each) => familyOf(each) === family)
+      .map((each) => `  route ${each}/${ADDRESS_BITS[family]} blackhole;`),
     "}",
-    ...sessions,
-    "",
-  ].join("\n");
+  ]);
+  // A router's ID has 32 bits, whatever the family of its address.
+  const id =
+    familyOf(ownAddress) === 4 ? ownAddress : createHash("sha256").update(ownAddress).digest().subarray(0, 4).join(".");
+  const lines = ["log stderr { info, remote, warning, error, auth, fatal, bug };", `router id ${id};`];
+  return [...lines, "protocol device {}", ...routes, ...sessions, ""].join("\n");
 }
 
 function parseBirdLine(line: string): LogLine {

@@ -6,12 +6,13 @@ import { definePlugin } from "cairn-os/plugin";
 import { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { untilKubernetes } from "../kubernetes-cluster/api.ts";
 import { WORKER_ROLE } from "../kubernetes-names/api.ts";
+import { KubernetesNode } from "../kubernetes-node/api.ts";
 import { KubernetesWorker } from "../kubernetes-worker/api.ts";
 import settings from "./settings.ts";
 
 export default definePlugin({
   name: "kubernetes-load-balancer",
-  needs: { node: PrivilegedNode, worker: KubernetesWorker },
+  needs: { node: PrivilegedNode, place: KubernetesNode, worker: KubernetesWorker },
   settings,
   // The speaker follows the settings by itself, because a restart would move its addresses.
   select: ({ roles }, _cluster, { pools }) => (roles.has(WORKER_ROLE) && pools.length > 0) || undefined,

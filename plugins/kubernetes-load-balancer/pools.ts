@@ -1,4 +1,4 @@
-import { formatAddress, hasHostBits, parseAddress, parsePrefix } from "cairn-os/plugin/network";
+import { ADDRESS_BITS, formatAddress, hasHostBits, parseAddress, parsePrefix } from "cairn-os/plugin/network";
 import { excerpt } from "cairn-os/plugin/text";
 import { movingAddressFault } from "../kubernetes-node/api.ts";
 
@@ -9,6 +9,7 @@ export interface Pool {
 }
 
 export interface Range {
+  readonly family: 4 | 6;
   readonly first: bigint;
   readonly last: bigint;
 }
@@ -18,17 +19,23 @@ export function parseRange(text: string): Range | string {
   const prefix = parsePrefix(text);
   const ends = text.split("-").map((part) => parseAddress(part.trim()));
   const [first, last] = prefix ? [prefix, prefix] : [ends[0], ends.at(-1)];
-  if (first?.family !== 4 || last?.family !== 4 || ends.length > 2) {
-    return `"${excerpt(text)}" is neither an IPv4 range such as 192.0.2.10-192.0.2.20 nor a prefix such as 192.0.2.0/28`;
+  if (!first || first.family !== last?.family || ends.length > 2) {
+    return `"${excerpt(text)}" is neither a range such as 192.0.2.10-192.0.2.20 nor a prefix such as 192.0.2.0/28`;
   }
   if (prefix && hasHostBits(prefix)) return `"${text}" has host bits; give the first address of the prefix`;
+  const { family } = first;
   const range = {
+    family,
     first: first.value,
-    last: prefix ? last.value + (1n << BigInt(32 - prefix.length)) - 1n : last.value,
+    last: prefix ? last.value + (1n << BigInt(ADDRESS_BITS[family] - prefix.length)) - 1n : last.value,
   };
   if (range.first > range.last) return `"${text}" ends before it begins`;
   if (range.last - range.first >= 1n << 16n) return `"${text}" has more than 65,536 addresses`;
-  return movingAddressFault(formatAddress(range.first)) ?? movingAddressFault(formatAddress(range.last)) ?? range;
+  return (
+    movingAddressFault(formatAddress(range.first, family)) ??
+    movingAddressFault(formatAddress(range.last, family)) ??
+    range
+  );
 }
 
 export const rangesOf = ({ addresses }: Pool): Range[] =>
@@ -39,14 +46,20 @@ export function poolFinder(pools: readonly Pool[]): (address: string) => Pool | 
   const ranges = pools.flatMap((pool) => rangesOf(pool).map((range) => ({ pool, ...range })));
   return (text) => {
     const address = parseAddress(text);
-    if (address?.family !== 4) return undefined;
-    return ranges.find(({ first, last }) => first <= address.value && address.value <= last)?.pool;
+    return ranges.find(
+      ({ family, first, last }) => family === address?.family && first <= address.value && address.value <= last,
+    )?.pool;
   };
 }
 
-/** Those that end in .0 or .255 are left out, because some equipment takes them for a network's or its broadcast. */
-export function* usualAddresses(pool: Pool): Generator<string> {
-  for (const { first, last } of rangesOf(pool)) {
-    for (let value = first; value <= last; value++) if (![0n, 255n].includes(value & 0xffn)) yield formatAddress(value);
+/**
+ * Those that end in .0 or .255 are left out, because some equipment takes them for a network's or its broadcast. So is
+ * an IPv6 address that ends in 64 zeros, which stands for a network's routers.
+ */
+export function* usualAddresses(pool: Pool, wanted: 4 | 6): Generator<string> {
+  const isSpecial = (value: bigint): boolean =>
+    wanted === 4 ? [0n, 255n].includes(value & 0xffn) : value % 2n ** 64n === 0n;
+  for (const { first, last } of rangesOf(pool).filter(({ family }) => family === wanted)) {
+    for (let value = first; value <= last; value++) if (!isSpecial(value)) yield formatAddress(value, wanted);
   }
 }

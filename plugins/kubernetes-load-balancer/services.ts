@@ -20,6 +20,7 @@ interface ApiService {
     readonly loadBalancerClass?: string;
     readonly loadBalancerIP?: string;
     readonly healthCheckNodePort?: number;
+    readonly ipFamilies?: readonly string[];
   };
   readonly status?: {
     readonly loadBalancer?: { readonly ingress?: readonly { readonly ip?: string; readonly hostname?: string }[] };
@@ -29,6 +30,9 @@ interface ApiService {
 
 export interface Service extends EventSubject {
   readonly class: string | undefined;
+  /** In the order of its addresses. IPv4 alone if this is absent. */
+  readonly families?: readonly (4 | 6)[];
+  /** One of each family may be given, with a comma between them. */
   readonly requestedAddress: string | undefined;
   readonly requestedPool: string | undefined;
   /** Where kube-proxy says whether the node has a ready pod. Only with `externalTrafficPolicy: Local`. */
@@ -45,6 +49,7 @@ function serviceOf({ metadata, spec, status }: ApiService): Service {
     kind: "Service",
     metadata: { name, namespace, uid, resourceVersion, creationTimestamp },
     class: spec.loadBalancerClass,
+    families: (spec.ipFamilies ?? ["IPv4"]).map((name) => (name === "IPv6" ? 6 : 4)),
     requestedAddress: annotations[ANNOTATIONS.address] || spec.loadBalancerIP,
     requestedPool: annotations[ANNOTATIONS.pool] || undefined,
     healthPort: spec.healthCheckNodePort,
@@ -59,8 +64,8 @@ export const loadBalancerServices = (): Collection<ApiService, Service> =>
 export const conditionOf = ({ conditions }: Service): Condition | undefined =>
   conditions.find(({ type }) => type === CONDITION);
 
-/** The address that Cairn gave the Service, if it has one. */
-export const assignedAddress = (service: Service): string | undefined =>
-  conditionOf(service)?.status === "True" ? service.ingress[0] : undefined;
+/** The addresses that Cairn gave the Service. */
+export const assignedAddresses = (service: Service): readonly string[] =>
+  conditionOf(service)?.status === "True" ? service.ingress : [];
 
 export const nameOf = ({ metadata }: Service): string => `${metadata.namespace}/${metadata.name}`;

@@ -25,7 +25,7 @@ function poolFaults(pools: readonly Pool[]): Verdict {
 }
 
 const range = setting.text({
-  maxLength: 40,
+  maxLength: 80,
   check(text) {
     const parsed = parseRange(text);
     return typeof parsed === "string" && parsed;
@@ -41,11 +41,11 @@ const pool = setting.record(
       check: (name) => !/^[a-z0-9][a-z0-9-]*$/.test(name) && 'use lower-case letters, digits and "-"',
     }),
     addresses: setting.list(range, {
-      description: "IPv4 ranges such as 192.0.2.10-192.0.2.20, prefixes or single addresses, which nothing else uses.",
+      description: "Ranges such as 192.0.2.10-192.0.2.20, prefixes or single addresses, which nothing else uses.",
       maxItems: 32,
     }),
     announce: setting.choice(["layer2", "bgp"], {
-      description: "Whether one worker at a time answers ARP for an address, or all of them advertise it to routers.",
+      description: "Whether one worker at a time answers for an address, or all of them advertise it to routers.",
       default: "layer2",
     }),
   },
@@ -54,7 +54,11 @@ const pool = setting.record(
 
 const peer = setting.record(
   {
-    address: setting.text({ description: "The router's IPv4 address.", required: true, check: movingAddressFault }),
+    address: setting.text({
+      description: "The router's address. It is told the addresses of that family.",
+      required: true,
+      check: movingAddressFault,
+    }),
     asn: setting.integer({ description: "The router's AS number.", required: true, min: 1, max: MAX_ASN }),
     password: setting.text({
       description: "The session's TCP MD5 password, if it has one.",

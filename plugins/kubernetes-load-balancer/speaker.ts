@@ -22,10 +22,11 @@ import {
   nodePath,
   recordEvent,
 } from "../kubernetes-client/api.ts";
+import { type KubernetesNode, kubernetesSettings } from "../kubernetes-node/api.ts";
 import { type KubernetesWorker, PROXY_HEALTH_PORT } from "../kubernetes-worker/api.ts";
 import { runBgp } from "./bgp.ts";
 import { type Pool, poolFinder } from "./pools.ts";
-import { assignedAddress, LEASE_NAMESPACE, loadBalancerServices, type Service } from "./services.ts";
+import { assignedAddresses, LEASE_NAMESPACE, loadBalancerServices, type Service } from "./services.ts";
 import settings from "./settings.ts";
 
 const ANNOUNCER = { name: "cairn-load-balancer", routeProtocol: 80, localPorts: [] };
@@ -36,6 +37,7 @@ const PATIENCE_MS = 10_000;
 
 interface Context {
   readonly node: PrivilegedNode;
+  readonly place: KubernetesNode;
   readonly worker: KubernetesWorker;
   readonly directories: PluginDirectories;
   onDrain(work: Runnable): void;
@@ -52,8 +54,10 @@ async function followServices(
   const onChange = (): void => {
     failingSince = undefined;
     scope.healthy();
-    const entries = services.values().map((service) => [assignedAddress(service) ?? "", service] as const);
-    assigned.set(new Map(entries.filter(([address]) => address)));
+    const entries = services
+      .values()
+      .flatMap((service) => assignedAddresses(service).map((address) => [address, service] as const));
+    assigned.set(new Map(entries));
   };
   await services.keepFollowing(
     scope.signal,
@@ -73,12 +77,14 @@ async function followServices(
  */
 async function probeServices(
   scope: Scope,
-  isExcluded: () => Promise<boolean>,
+  { isExcluded, hasProxy }: { isExcluded(): Promise<boolean>; hasProxy(): boolean },
   assigned: Watchable<Map<string, Service>>,
   servable: Value<readonly string[]>,
 ): Promise<never> {
   const { signal } = scope;
-  const passes = (port: number): Promise<boolean> =>
+  // What replaces kube-proxy answers on a Service's own port too, but need not on the general one.
+  const passes = async (port: number): Promise<boolean> =>
+    (port === PROXY_HEALTH_PORT && !hasProxy()) ||
     withDeadline(signal, PROBE.deadlineMs, "kube-proxy", (own) =>
       checkHealth(own, `http://127.0.0.1:${port}/healthz`),
     ).then(
@@ -99,7 +105,7 @@ async function probeServices(
   }
 }
 
-export async function runSpeaker(scope: Scope, { node, worker, directories, onDrain }: Context): Promise<void> {
+export async function runSpeaker(scope: Scope, { node, place, worker, directories, onDrain }: Context): Promise<void> {
   const { signal } = scope;
   const { access, clients } = await until(signal, worker.api, (api) => api);
   const api = await connect(access);
@@ -115,9 +121,10 @@ export async function runSpeaker(scope: Scope, { node, worker, directories, onDr
     return derive(signal, [current, servable], select, isDeepStrictEqual);
   };
   const isExcluded = async (): Promise<boolean> =>
-    Object.hasOwn((await api.get<NodeObject>(signal, nodePath(node.id))).metadata.labels ?? {}, EXCLUDED);
+    Object.hasOwn((await api.get<NodeObject>(signal, nodePath(place.nodeName))).metadata.labels ?? {}, EXCLUDED);
+  const hasProxy = (): boolean => kubernetesSettings.read(node.view.get()?.configuration).kube_proxy;
   scope.run("services", (own) => followServices(own, api, assigned));
-  scope.run("probes", (own) => probeServices(own, isExcluded, assigned, servable));
+  scope.run("probes", (own) => probeServices(own, { isExcluded, hasProxy }, assigned, servable));
 
   const onAcquired = (address: string): void => {
     const service = assigned.get().get(address);

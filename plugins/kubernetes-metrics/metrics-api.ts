@@ -19,7 +19,7 @@ import { identityFile, RENEWAL_CHECK_MS, renewingIdentity, runAgent } from "../k
 import type { KubernetesCluster, Pki } from "../kubernetes-cluster/api.ts";
 import type { KubernetesApi } from "../kubernetes-controller/api.ts";
 import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
-import { firstAddress, type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
+import { addressForPods, type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
 import { PORT, SERVICE, USER } from "./names.ts";
 import { type Registration, register } from "./registration.ts";
 import type { ServerSettings } from "./server.ts";
@@ -42,19 +42,27 @@ interface Context {
   onDrain(work: Runnable): void;
 }
 
+const ownAddress = (place: KubernetesNode): string | undefined =>
+  place.hasOwnCni ? place.addresses.get()[0] : place.gateway;
+
 /** Runs the server once the API server is ready, and restarts it with each new certificate. */
 async function runServer(scope: Scope, { node, place, api, directories }: Context, pki: Pki): Promise<never> {
   const path = (name: string): string => join(directories.runtime, name);
   const server = { host: "127.0.0.1", port: API_SERVER_PORT };
   const access = { server, caFile: path("ca.crt"), identityFile: path("server.pem") };
-  const settings: ServerSettings = { access, address: place.gateway, aggregationCaFile: path("aggregation-ca.crt") };
+  const aggregationCaFile = path("aggregation-ca.crt");
   await writeAtomically(access.caFile, toPem(pki.cluster.certificate));
-  await writeAtomically(settings.aggregationCaFile, toPem(pki.aggregation.certificate));
+  await writeAtomically(aggregationCaFile, toPem(pki.aggregation.certificate));
   await until(scope.signal, api.status, ({ ready }) => ready);
   const profile = { commonName: USER, dnsNames: [`${SERVICE.name}.${SERVICE.namespace}.svc`] };
   const identity = renewingIdentity(pki.cluster, profile, () => kubernetesLifetimeMs(node.view.get()?.configuration));
   const current = new Value(await identity());
-  restartOnChange(scope, "server", { sources: [current], read: () => current.get() }, async (own, made) => {
+  const read = () => {
+    const address = ownAddress(place);
+    return address ? { address, made: current.get() } : undefined;
+  };
+  restartOnChange(scope, "server", { sources: [current, place.addresses], read }, async (own, { address, made }) => {
+    const settings: ServerSettings = { access, address, aggregationCaFile };
     await writeAtomically(access.identityFile, identityFile(made));
     await runAgent(own, { program, path: path("server.cjs"), settings, oomScore: OOM_SCORE });
   });
@@ -62,8 +70,8 @@ async function runServer(scope: Scope, { node, place, api, directories }: Contex
 }
 
 /** The addresses of the controllers whose servers answer. One of an older version has none. */
-async function servingAddresses(signal: AbortSignal, { members }: KubernetesNode): Promise<string[]> {
-  const addresses = members.get().flatMap(({ controller, prefix }) => (controller ? firstAddress(prefix) : []));
+async function servingAddresses(signal: AbortSignal, place: KubernetesNode): Promise<string[]> {
+  const addresses = place.members.get().flatMap((member) => (member.controller ? addressForPods(place, member) : []));
   const answering = addresses.map((host) =>
     withDeadline(signal, PROBE_MS, host, tcpProbe(PORT, host)).then(
       () => host,
@@ -78,7 +86,7 @@ async function keepRegistered(scope: Scope, context: Context, ca: string, state:
   const { signal } = scope;
   const look = async (): Promise<string | undefined> => {
     const addresses = config.isOn ? await servingAddresses(signal, place) : [];
-    if (config.isOn && !addresses.includes(place.gateway)) return "this controller's server does not answer";
+    if (config.isOn && !addresses.includes(ownAddress(place) ?? "")) return "this controller's server does not answer";
     const registration = await register(signal, api.client, ca, addresses);
     state.set(registration);
     return registration.by === "cairn" ? registration.fault : undefined;

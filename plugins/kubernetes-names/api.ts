@@ -10,6 +10,8 @@ export const KUBELET_PORT = 10250;
 export const API_SERVER_NAME = "kubernetes";
 export const CLUSTER_DOMAIN = "cluster.local";
 export const DNS_PORT = 53;
+/** Where a worker's name server itself listens. */
+export const NAME_SERVER_PORT = 7838;
 /** Names the Service that an EndpointSlice belongs to. */
 export const SERVICE_NAME_LABEL = "kubernetes.io/service-name";
 
@@ -22,7 +24,14 @@ export const AGGREGATOR = "cairn:aggregator";
 /** The group of the programs that run a worker's network, such as kube-proxy and cluster DNS. */
 export const NETWORK_GROUP = "cairn:node-network";
 
-export const kubeletUser = (nodeId: string): string => `system:node:${nodeId}`;
+/** A Node object has this label, with the ID of the node whose kubelet made it. */
+export const NODE_ID_LABEL = "cairn.dev/node-id";
+/** What a worker's health says until a network of the operator's own is installed. */
+export const AWAITS_CNI = "it waits for a CNI";
+
+export const kubeletUser = (nodeName: string): string => `system:node:${nodeName}`;
+/** A host name may pass to another machine, so a kubelet's certificate also says which node it was made for. */
+export const kubeletGroup = (nodeId: string): string => `cairn:kubelet:${nodeId}`;
 export const networkUser = (nodeId: string): string => `${NETWORK_GROUP}:${nodeId}`;
 /** The prefix keeps a person from being taken for one of Kubernetes' own users. */
 export const personUser = (name: string): string => `cairn:user:${name}`;

@@ -2,6 +2,7 @@
 import { existsSync, watch } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { writeAtomically } from "cairn-os/plugin/files";
+import { familyOf } from "cairn-os/plugin/network";
 import {
   type ApiAccess,
   Collection,
@@ -15,11 +16,12 @@ import { CNI_RESULTS } from "../kubernetes-worker/api.ts";
 import { compile } from "./compiler.ts";
 import { namespaceOf, POLICIES, podOf, policyOf } from "./objects.ts";
 import { readPodLinks } from "./pod-links.ts";
+import type { Ruleset } from "./ruleset.ts";
 import { Table } from "./table.ts";
 
 export interface AgentSettings {
   readonly access: ApiAccess;
-  readonly prefix: string;
+  readonly prefixes: readonly string[];
   readonly transactionFile: string;
   /** Exists once the node has enforced policies. From then on, no answer of the API's opens its pods. */
   readonly enforcedFile: string;
@@ -29,9 +31,12 @@ const LOAD = { job: "load the rules of NetworkPolicies", pauseMs: 20 };
 
 const following = (path: string): string => `follow ${path}, so NetworkPolicies stay as they last were`;
 
-async function main({ access, prefix, transactionFile, enforcedFile }: AgentSettings): Promise<void> {
+async function main({ access, prefixes, transactionFile, enforcedFile }: AgentSettings): Promise<void> {
   const api = await connect(access);
-  const table = new Table(transactionFile);
+  const tables = prefixes.map((prefix) => ({ prefix, table: new Table(transactionFile, ["nft"], familyOf(prefix)) }));
+  const loadAll = async (rulesFor: (prefix: string) => Ruleset | "nothing"): Promise<void> => {
+    for (const { prefix, table } of tables) await table.load(rulesFor(prefix));
+  };
   const policies = new Collection(POLICIES, policyOf);
   const [pods, namespaces] = [new Collection("/api/v1/pods", podOf), new Collection("/api/v1/namespaces", namespaceOf)];
   const health = new JobHealth([LOAD.job, following(POLICIES)]);
@@ -39,13 +44,13 @@ async function main({ access, prefix, transactionFile, enforcedFile }: AgentSett
   let isRefused = false;
 
   const load = onRequest(health, LOAD, async () => {
-    if (!policies.isListed) return isRefused ? table.load("nothing") : undefined;
+    if (!policies.isListed) return isRefused ? loadAll(() => "nothing") : undefined;
     if (!hasEnforced) await writeAtomically(enforcedFile, "");
     hasEnforced = true;
     if (policies.values().length > 0 && !(pods.isListed && namespaces.isListed)) return;
     const links = await readPodLinks(CNI_RESULTS);
     const known = pods.values().filter((pod) => pod !== undefined);
-    await table.load(
+    await loadAll((prefix) =>
       compile({ policies: policies.values(), pods: known, namespaces: namespaces.values() }, { prefix, links }),
     );
   });

@@ -1,8 +1,6 @@
 // Decides whether policies are enforced. Workers learn the decision from whether they may read the policies, so those
 // of a newer version than their leader go on as before.
 import { type LeaderContext, nextChange, restartOnChange, type Scope } from "cairn-os/plugin";
-import { PrivilegedNode } from "cairn-os/plugin/control-plane";
-import { SlotState } from "cairn-os/plugin/messages";
 import {
   binding,
   keepInStep,
@@ -17,7 +15,7 @@ import {
   rule,
   subject,
 } from "../kubernetes-client/api.ts";
-import type { Leadership } from "../kubernetes-cluster/api.ts";
+import { isOnTrial, type Leadership } from "../kubernetes-cluster/api.ts";
 import { NETWORK_GROUP } from "../kubernetes-names/api.ts";
 import { POLICIES } from "./objects.ts";
 
@@ -37,12 +35,6 @@ const REMEDY =
   'check them, then run "cairnctl cluster configure kubernetes.network_policy=true", or give false to leave them unenforced';
 
 type Context = LeaderContext<{ readonly network_policy: boolean | undefined }>;
-
-/** A problem of the leader's would fail the trial of the very update that brings enforcement, so it waits for that. */
-function isOnTrial(context: Context): boolean {
-  const { slots } = context.use(PrivilegedNode).status.get();
-  return slots.some(({ running, state }) => running && state !== SlotState.SLOT_STATE_GOOD);
-}
 
 /** Returns once the cluster has no policy. Until then, health and an event on each policy say that they wait. */
 async function waitWhilePoliciesExist(scope: Scope, context: Context, { api }: Leadership): Promise<void> {

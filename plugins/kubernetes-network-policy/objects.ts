@@ -55,6 +55,7 @@ export interface Pod {
   readonly labels: Labels;
   /** Undefined until the pod's node has reported it. */
   readonly address: string | undefined;
+  readonly addressV6?: string;
   readonly namedPorts: readonly { readonly name: string; readonly protocol: Protocol; readonly port: number }[];
 }
 
@@ -89,7 +90,11 @@ interface ApiPod {
     readonly containers: readonly ApiContainer[];
     readonly initContainers?: readonly ApiContainer[];
   };
-  readonly status: { readonly phase?: string; readonly podIP?: string };
+  readonly status: {
+    readonly phase?: string;
+    readonly podIP?: string;
+    readonly podIPs?: readonly { readonly ip: string }[];
+  };
 }
 
 export function policyOf({ metadata: { namespace = "", name }, spec }: ApiPolicy): Policy {
@@ -101,6 +106,11 @@ export function policyOf({ metadata: { namespace = "", name }, spec }: ApiPolicy
   return { namespace, name, selector: spec.podSelector ?? {}, ingress, egress };
 }
 
+export function byFamily(addresses: readonly string[]): Pick<Pod, "address" | "addressV6"> {
+  const addressV6 = addresses.find((each) => each.includes(":"));
+  return { address: addresses.find((each) => !each.includes(":")), ...(addressV6 && { addressV6 }) };
+}
+
 /** Undefined for a pod without an address of its own: one on the host's network, or one that has ended. */
 export function podOf({ metadata: { uid = "", namespace = "", labels = {} }, spec, status }: ApiPod): Pod | undefined {
   if (spec.hostNetwork || status.phase === "Succeeded" || status.phase === "Failed") return undefined;
@@ -108,7 +118,8 @@ export function podOf({ metadata: { uid = "", namespace = "", labels = {} }, spe
   const namedPorts = [...spec.containers, ...sidecars]
     .flatMap(({ ports = [] }) => ports)
     .flatMap(({ name, protocol, containerPort: port }) => (name ? [{ name, protocol, port }] : []));
-  return { uid, namespace, labels, address: status.podIP, namedPorts };
+  const addresses = status.podIPs?.map(({ ip }) => ip) ?? (status.podIP ? [status.podIP] : []);
+  return { uid, namespace, labels, ...byFamily(addresses), namedPorts };
 }
 
 export const namespaceOf = ({ metadata: { name, labels = {} } }: { metadata: Metadata }): Namespace => ({

@@ -3,9 +3,10 @@
 // leader.ts decides whether enforcement may begin, and lets the workers read what they need.
 
 import { definePlugin, LocalNode, until } from "cairn-os/plugin";
+import { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { untilKubernetes } from "../kubernetes-cluster/api.ts";
 import { WORKER_ROLE } from "../kubernetes-names/api.ts";
-import { KubernetesNode, MAX_SHUTDOWN_GRACE_SECONDS } from "../kubernetes-node/api.ts";
+import { clusterNetworkOf, KubernetesNode, MAX_SHUTDOWN_GRACE_SECONDS } from "../kubernetes-node/api.ts";
 import { KubernetesWorker } from "../kubernetes-worker/api.ts";
 import settings from "./settings.ts";
 
@@ -13,8 +14,8 @@ export default definePlugin({
   name: "kubernetes-network-policy",
   needs: { node: LocalNode, place: KubernetesNode, worker: KubernetesWorker },
   settings,
-  select: ({ roles }, _cluster, { network_policy }) =>
-    (roles.has(WORKER_ROLE) && network_policy !== false) || undefined,
+  select: ({ roles }, cluster, { network_policy }) =>
+    (roles.has(WORKER_ROLE) && network_policy !== false && !clusterNetworkOf(cluster).hasOwnCni) || undefined,
   async start(scope, context) {
     context.worker.holdsPodsBack.set(true);
     await (await import("./enforcement.ts")).enforce(scope, context);
@@ -29,6 +30,7 @@ export default definePlugin({
   leader: {
     async start(scope, context) {
       const { leadership, isNew } = await untilKubernetes(scope, context);
+      if (clusterNetworkOf(context.use(PrivilegedNode).view.get()?.configuration).hasOwnCni) return;
       (await import("./leader.ts")).governEnforcement(scope, context, leadership, isNew);
     },
   },

@@ -4,11 +4,13 @@ import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { readIfPresent } from "cairn-os/plugin/files";
 import { CNI_NETWORK } from "../kubernetes-worker/api.ts";
+import { byFamily } from "./objects.ts";
 
 export interface PodLink {
   /** The node's end of the pod's link. */
   readonly name: string;
   readonly address: string;
+  readonly addressV6?: string;
   readonly podUid: string;
 }
 
@@ -25,8 +27,9 @@ function linkIn(content: Buffer | undefined): PodLink | undefined {
   try {
     const { cniArgs, result }: CachedResult = JSON.parse(`${content}`);
     const name = result.interfaces.find(({ sandbox }) => !sandbox)?.name;
-    const [address, podUid] = [result.ips[0]?.address.split("/")[0], new Map(cniArgs).get("K8S_POD_UID")];
-    return name && address && podUid ? { name, address, podUid } : undefined;
+    const { address, ...others } = byFamily(result.ips.map((ip) => ip.address.replace(/\/.*/, "")));
+    const podUid = new Map(cniArgs).get("K8S_POD_UID");
+    return name && address && podUid ? { name, address, ...others, podUid } : undefined;
   } catch {
     return undefined;
   }

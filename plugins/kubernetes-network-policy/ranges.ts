@@ -1,26 +1,28 @@
+import { ADDRESS_BITS, parsePrefix } from "cairn-os/plugin/network";
 import type { IpBlock } from "./objects.ts";
+import type { Family } from "./ruleset.ts";
 
-export type Range = readonly [first: number, last: number];
+export type Range = readonly [first: bigint, last: bigint];
 
 /** The API server has checked the text. Like Kubernetes, this takes host bits, and reads leading zeros as decimal. */
-export function rangeOf(cidr: string): Range | undefined {
-  const [, address, length] = /^([\d.]+)\/(\d+)$/.exec(cidr) ?? [];
-  if (!address) return undefined;
-  const value = address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0);
-  const size = 2 ** (32 - Number(length));
-  return [value - (value % size), value - (value % size) + size - 1];
+function rangeOf(cidr: string, family: Family): Range | undefined {
+  const prefix = parsePrefix(cidr.replace(/(?<=^|[./])0+(?=\d+([./]|$))/g, ""));
+  if (prefix?.family !== family) return undefined;
+  const size = 1n << BigInt(ADDRESS_BITS[family] - prefix.length);
+  const first = prefix.value - (prefix.value % size);
+  return [first, first + size - 1n];
 }
 
-/** A block's addresses, as ranges that do not overlap. An IPv6 block has none, because pods have no such address. */
-export function rangesOf({ cidr, except = [] }: IpBlock): Range[] {
-  const whole = rangeOf(cidr);
+/** A block's addresses of one family, as ranges that do not overlap. */
+export function rangesOf({ cidr, except = [] }: IpBlock, family: Family = 4): Range[] {
+  const whole = rangeOf(cidr, family);
   if (!whole) return [];
-  const holes = except.map(rangeOf).filter((hole) => hole !== undefined);
+  const holes = except.map((each) => rangeOf(each, family)).filter((hole) => hole !== undefined);
   const ranges: Range[] = [];
   let next = whole[0];
-  for (const [first, last] of holes.sort((a, b) => a[0] - b[0])) {
-    if (first > next) ranges.push([next, first - 1]);
-    next = Math.max(next, last + 1);
+  for (const [first, last] of holes.sort((a, b) => Number(a[0] - b[0]))) {
+    if (first > next) ranges.push([next, first - 1n]);
+    if (last >= next) next = last + 1n;
   }
   return next <= whole[1] ? [...ranges, [next, whole[1]]] : ranges;
 }

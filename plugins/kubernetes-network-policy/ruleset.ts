@@ -3,10 +3,13 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Direction } from "./objects.ts";
 
-export const TABLE = "ip cairn-policy";
+export type Family = 4 | 6;
+
+/** There is one table for each family of which pods have addresses. */
+export const TABLES = { 4: "ip cairn-policy", 6: "ip6 cairn-policy" } as const;
 export const DENIED_COUNTER = "denied";
 export const DENY = `counter name ${DENIED_COUNTER} drop`;
-export const REMOVAL = `add table ${TABLE}\ndelete table ${TABLE}\n`;
+export const removal = (table: string): string => `add table ${table}\ndelete table ${table}\n`;
 
 /** The CNI plugin gives each pod's link a name that begins like this. */
 const POD_LINKS = '"veth*"';
@@ -35,7 +38,7 @@ export function openRuleset(links: readonly string[]): Ruleset {
   return { sets: new Map(), chains: new Map(), verdicts: { ingress: open, egress: open } };
 }
 
-const SKELETON = `${REMOVAL}table ${TABLE} {
+const skeleton = (table: string): string => `${removal(table)}table ${table} {
   counter ${DENIED_COUNTER} {}
   ${DIRECTIONS.map((direction) => {
     const { link, priority } = HOOKS[direction];
@@ -49,9 +52,6 @@ const SKELETON = `${REMOVAL}table ${TABLE} {
   }).join("\n")}
 }`;
 
-const elements = (verb: string, set: string, items: readonly string[]): string[] =>
-  items.length > 0 ? [`${verb} element ${TABLE} ${set} { ${items.join(", ")} }`] : [];
-
 const onlyIn = (these: Iterable<string>, others: { has(key: string): boolean } | undefined): string[] =>
   [...these].filter((key) => !others?.has(key));
 
@@ -59,32 +59,35 @@ const onlyIn = (these: Iterable<string>, others: { has(key: string): boolean } |
  * One transaction that leads from `before` to `after`, or "" if they are the same. Without `before`, it replaces the
  * table whole.
  */
-export function transaction(before: Ruleset | undefined, after: Ruleset): string {
+export function transaction(before: Ruleset | undefined, after: Ruleset, family: Family = 4): string {
+  const table = TABLES[family];
+  const elements = (verb: string, set: string, items: readonly string[]): string[] =>
+    items.length > 0 ? [`${verb} element ${table} ${set} { ${items.join(", ")} }`] : [];
   const old = before ?? openRuleset([]);
   const [goneChains, newChains] = [onlyIn(old.chains.keys(), after.chains), onlyIn(after.chains.keys(), old.chains)];
   const lines = [
-    ...(before ? [] : [SKELETON]),
+    ...(before ? [] : [skeleton(table)]),
     ...[...after.sets].flatMap(([name, set]) => {
       const had = old.sets.get(name)?.elements;
       return [
-        ...(had ? [] : [`add set ${TABLE} ${name} { ${set.declaration} }`]),
+        ...(had ? [] : [`add set ${table} ${name} { ${set.declaration} }`]),
         ...elements("delete", name, onlyIn(had ?? [], set.elements)),
         ...elements("add", name, onlyIn(set.elements, had)),
       ];
     }),
-    ...newChains.map((name) => `add chain ${TABLE} ${name}`),
+    ...newChains.map((name) => `add chain ${table} ${name}`),
     ...[...after.chains].flatMap(([name, rules]) => {
       if (isDeepStrictEqual(rules, old.chains.get(name))) return [];
-      const flush = old.chains.has(name) ? [`flush chain ${TABLE} ${name}`] : [];
-      return [...flush, ...rules.map((rule) => `add rule ${TABLE} ${name} ${rule}`)];
+      const flush = old.chains.has(name) ? [`flush chain ${table} ${name}`] : [];
+      return [...flush, ...rules.map((rule) => `add rule ${table} ${name} ${rule}`)];
     }),
     ...DIRECTIONS.flatMap((direction) => {
       if (isDeepStrictEqual(after.verdicts[direction], old.verdicts[direction])) return [];
       const entries = [...after.verdicts[direction]].map(([link, verdict]) => `"${link}" : ${verdict}`);
-      return [`flush map ${TABLE} ${direction}-links`, ...elements("add", `${direction}-links`, entries)];
+      return [`flush map ${table} ${direction}-links`, ...elements("add", `${direction}-links`, entries)];
     }),
-    ...["flush", "delete"].flatMap((verb) => goneChains.map((name) => `${verb} chain ${TABLE} ${name}`)),
-    ...onlyIn(old.sets.keys(), after.sets).map((name) => `delete set ${TABLE} ${name}`),
+    ...["flush", "delete"].flatMap((verb) => goneChains.map((name) => `${verb} chain ${table} ${name}`)),
+    ...onlyIn(old.sets.keys(), after.sets).map((name) => `delete set ${table} ${name}`),
   ];
   return lines.map((line) => `${line}\n`).join("");
 }

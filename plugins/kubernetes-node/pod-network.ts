@@ -3,62 +3,47 @@ import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { changes, derive, execute, Notifier, type PluginDirectories, type Scope, until, Value } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
-import { KubernetesBriefing, type KubernetesConfig, PodNetwork, type PodNetworkMember } from "cairn-os/plugin/messages";
+import { KubernetesBriefing, PodNetwork } from "cairn-os/plugin/messages";
+import { familyOf } from "cairn-os/plugin/network";
 import type { KubernetesNode } from "./api.ts";
+import { dismantle, ip, LINK_LOCAL_NAME_SERVER, type Link, prepare, show } from "./host-network.ts";
 import { followMembership, loadMembership, membershipFile } from "./membership.ts";
 import {
   directRouteChanges,
-  NAT_TABLE,
-  natRules,
+  hopOf,
+  type Peer,
   ROUTE_PROTOCOL,
+  type Route,
   serviceRoute,
   WIREGUARD_LINK,
   WIREGUARD_OVERHEAD,
   wireguardConfiguration,
 } from "./mesh.ts";
-import { firstAddress } from "./ranges.ts";
+import { firstAddress, podRangesOf, prefixV6Of, serviceRangesOf } from "./ranges.ts";
+import type { ClusterNetwork } from "./settings.ts";
 
 /** The kernel drops the routes through a link that goes down, so the routes are checked again this often. */
 const REPAIR_EVERY_MS = 30_000;
-const ADDRESS_LABEL = "lo:pods";
 
-type Settings = Pick<KubernetesConfig, "podRange" | "serviceRange" | "podNetwork">;
+type Settings = ClusterNetwork & { readonly nodeName: string };
 
-interface Link {
-  readonly ifname: string;
-  readonly mtu: number;
-  readonly addr_info: readonly { readonly local?: string }[];
+function otherFamilyOn({ addr_info }: Link, address: string): string[] {
+  const lasting = addr_info.filter(({ scope, tentative, temporary }) => scope === "global" && !tentative && !temporary);
+  return lasting
+    .flatMap(({ local }) => (local && familyOf(local) !== familyOf(address) ? local : []))
+    .sort()
+    .slice(0, 1);
 }
 
-async function show<T>(scope: Scope, ...what: string[]): Promise<T[]> {
-  return JSON.parse((await execute(scope, "ip", ["-json", ...what])).stdout);
-}
-
-/** One command that fails does not keep the later ones from being tried. */
-async function ip(scope: Scope, commands: readonly string[]): Promise<void> {
-  if (commands.length > 0) await execute(scope, "ip", ["-force", "-batch", "-"], { input: `${commands.join("\n")}\n` });
-}
-
-/** Sets up what does not depend on the other nodes. The node rejects packets for a pod that does not exist. */
-async function prepare(scope: Scope, { podRange }: Settings, prefix: string): Promise<void> {
-  await writeFile("/proc/sys/net/ipv4/ip_forward", "1");
-  await Promise.all([
-    execute(scope, "nft", ["-f", "-"], { input: natRules(podRange, prefix) }),
-    ip(scope, [
-      `address replace ${firstAddress(prefix)}/32 dev lo label ${ADDRESS_LABEL}`,
-      ...[podRange, prefix].map((range) => `route replace unreachable ${range} metric 1000 proto ${ROUTE_PROTOCOL}`),
-    ]),
-  ]);
-}
-
-async function dismantle(scope: Scope): Promise<void> {
-  const links = await show<Link>(scope, "link", "show");
-  await execute(scope, "nft", ["-f", "-"], { input: `add table ${NAT_TABLE}\ndelete table ${NAT_TABLE}\n` });
-  await ip(scope, [
-    ...(links.some(({ ifname }) => ifname === WIREGUARD_LINK) ? [`link delete ${WIREGUARD_LINK}`] : []),
-    `route flush table all proto ${ROUTE_PROTOCOL}`,
-    `address flush dev lo label ${ADDRESS_LABEL}`,
-  ]);
+async function routeDirectly(
+  scope: Scope,
+  peers: readonly Peer[],
+  own: { link: string; address: string },
+  hasV6: boolean,
+) {
+  const routesOf = (family: string): Promise<Route[]> => show(scope, family, "route", "show", "proto", ROUTE_PROTOCOL);
+  const present = [...(await routesOf("-4")), ...(hasV6 ? await routesOf("-6") : [])];
+  await ip(scope, directRouteChanges(present, peers, own));
 }
 
 /** Runs the pod network. A stop takes nothing down, so that pods keep their connections while the plugin restarts. */
@@ -70,7 +55,7 @@ export async function runPodNetwork(
   offer: (place: KubernetesNode) => void,
 ): Promise<never> {
   const { signal } = scope;
-  const { podRange, serviceRange } = settings;
+  const { hasOwnCni } = settings;
   const file = membershipFile(directories);
   const known = new Value(await loadMembership(file));
   const members = derive(signal, [known], () => known.get().members, isDeepStrictEqual);
@@ -78,26 +63,36 @@ export async function runPodNetwork(
   scope.run("members", (own) => followMembership(own, node, file, known));
   const prefix = await until(signal, members, ownPrefix);
   const gateway = firstAddress(prefix);
-  await prepare(scope, settings, prefix);
+  const prefixV6 = prefixV6Of(settings, prefix);
+  const prefixes = prefixV6 ? [prefix, prefixV6] : [prefix];
+  const gateways = hasOwnCni ? [] : prefixes.map(firstAddress);
+  await prepare(scope, settings, prefixes);
 
   const mtu = new Value<number | undefined>(undefined);
+  const addresses = new Value<readonly string[]>([], isDeepStrictEqual);
   const encrypted = settings.podNetwork === PodNetwork.POD_NETWORK_WIREGUARD;
-  const tunnel = async (own: Scope, links: Link[], peers: PodNetworkMember[]): Promise<void> => {
+  const tunnel = async (own: Scope, links: Link[], peers: Peer[]): Promise<void> => {
     const configuration = join(directories.runtime, "wireguard.conf");
     await writeFile(configuration, wireguardConfiguration(known.get().wireguardPrivateKey, peers), { mode: 0o600 });
     await ip(own, [
       ...(links.some(({ ifname }) => ifname === WIREGUARD_LINK) ? [] : [`link add ${WIREGUARD_LINK} type wireguard`]),
       `link set ${WIREGUARD_LINK} mtu ${mtu.get()} up`,
       // Peers accept only sources in this node's prefix, so the node's own and masqueraded packets get such a source.
-      `address replace ${gateway}/32 dev ${WIREGUARD_LINK}`,
-      `route replace ${podRange} dev ${WIREGUARD_LINK} src ${gateway} metric 2 proto ${ROUTE_PROTOCOL}`,
-      `route replace unreachable ${prefix} metric 1 proto ${ROUTE_PROTOCOL}`,
+      ...gateways.flatMap((source) => [
+        `address replace ${source} dev ${WIREGUARD_LINK}${familyOf(source) === 6 ? " nodad" : ""}`,
+        ...podRangesOf(settings)
+          .filter((range) => familyOf(range) === familyOf(source))
+          .map(
+            (range) => `route replace ${range} dev ${WIREGUARD_LINK} src ${source} metric 2 proto ${ROUTE_PROTOCOL}`,
+          ),
+      ]),
+      ...prefixes.map((each) => `route replace unreachable ${each} metric 1 proto ${ROUTE_PROTOCOL}`),
     ]);
     await execute(own, "wg", ["syncconf", WIREGUARD_LINK, configuration]);
   };
   scope.run("mesh", async (own) => {
     const ticks = new Notifier();
-    const timer = encrypted ? undefined : setInterval(() => ticks.notify(), REPAIR_EVERY_MS);
+    const timer = encrypted && !prefixV6 ? undefined : setInterval(() => ticks.notify(), REPAIR_EVERY_MS);
     own.defer(() => clearInterval(timer));
     for await (const _ of changes(own.signal, members, node.status, ticks)) {
       const links = await show<Link>(own, "address", "show");
@@ -105,10 +100,19 @@ export async function runPodNetwork(
       const uplink = links.find((link) => link.addr_info.some(({ local }) => local === externalAddress));
       if (!uplink) continue;
       mtu.set(uplink.mtu - (encrypted ? WIREGUARD_OVERHEAD : 0));
-      const peers = members.get().filter(({ nodeId }) => nodeId !== node.id);
-      await ip(own, serviceRoute(serviceRange, uplink.ifname, externalAddress));
+      const outer = [externalAddress, ...(prefixV6 ? otherFamilyOn(uplink, externalAddress) : [])];
+      const others = members.get().filter(({ nodeId }) => nodeId !== node.id);
+      const peers = others.map((peer) => ({ ...peer, prefixV6: prefixV6Of(settings, peer.prefix) }));
+      const isDirect = !encrypted && !hasOwnCni;
+      await ip(own, [
+        ...serviceRangesOf(settings).map((range) =>
+          serviceRoute(range, uplink.ifname, [externalAddress, ...gateways, ...outer]),
+        ),
+        ...(isDirect && prefixV6 ? [`address replace ${hopOf(node.id)}/64 dev ${uplink.ifname} nodad`] : []),
+      ]);
       if (encrypted) await tunnel(own, links, peers);
-      else await ip(own, directRouteChanges(await show(own, "route", "show", "proto", ROUTE_PROTOCOL), peers));
+      if (isDirect) await routeDirectly(own, peers, { link: uplink.ifname, address: externalAddress }, !!prefixV6);
+      addresses.set(outer);
       own.healthy();
     }
   });
@@ -119,7 +123,19 @@ export async function runPodNetwork(
     () => known.get().briefing ?? KubernetesBriefing.create(),
     isDeepStrictEqual,
   );
-  offer({ podRange, serviceRange, prefix, gateway, mtu, members, briefing, hasPods: new Value(false) });
+  const nameServer = hasOwnCni ? LINK_LOCAL_NAME_SERVER : gateway;
+  offer({
+    ...settings,
+    prefix,
+    prefixV6,
+    gateway,
+    nameServer,
+    addresses,
+    mtu,
+    members,
+    briefing,
+    hasPods: new Value(false),
+  });
   scope.healthy();
 
   await until(signal, members, () => ownPrefix() !== prefix);

@@ -1,5 +1,5 @@
-import type { KubernetesConfig } from "cairn-os/plugin/messages";
 import {
+  ADDRESS_BITS,
   contains,
   formatAddress,
   hasHostBits,
@@ -16,7 +16,25 @@ export const DEFAULT_SERVICE_RANGE = "10.96.0.0/16";
 export const NODE_PREFIX_LENGTH = 24;
 const LINK_LOCAL = "169.254.0.0";
 
-type Ranges = Pick<KubernetesConfig, "podRange" | "serviceRange">;
+/** A node's IPv6 prefix is the part of the IPv6 range with the number of its IPv4 prefix, in this many bits. */
+const NODE_BITS = 16;
+export const MAX_PREFIXES = 2 ** NODE_BITS;
+
+export interface Ranges {
+  readonly podRange: string;
+  readonly serviceRange: string;
+  readonly extraPodRanges?: readonly string[];
+  readonly podRangeV6?: string | undefined;
+  readonly serviceRangeV6?: string | undefined;
+}
+
+const given = (...ranges: (string | undefined)[]): string[] => ranges.filter((range) => range !== undefined);
+
+/** The IPv4 ranges in the order in which they are given out. */
+export const podRangesV4 = ({ podRange, extraPodRanges = [] }: Ranges): string[] => [podRange, ...extraPodRanges];
+export const podRangesOf = (ranges: Ranges): string[] => given(...podRangesV4(ranges), ranges.podRangeV6);
+export const serviceRangesOf = ({ serviceRange, serviceRangeV6 }: Ranges): string[] =>
+  given(serviceRange, serviceRangeV6);
 
 function parsed(range: string): IpPrefix {
   const prefix = parsePrefix(range);
@@ -29,19 +47,21 @@ export function isWithin(range: string, text: string): boolean {
   return address !== undefined && contains(parsed(range), address);
 }
 
-function rangeCause(range: string, shortest: number, longest: number): string | undefined {
+function rangeCause(range: string, shortest: number, longest: number, family: 4 | 6): string | undefined {
   const prefix = parsePrefix(range);
-  if (prefix?.family !== 4) return `is not an IPv4 range, such as ${DEFAULT_SERVICE_RANGE}`;
+  const example = family === 4 ? DEFAULT_SERVICE_RANGE : `fd00:10::/${shortest < 64 ? 48 : 112}`;
+  if (prefix?.family !== family) return `is not an IPv${family} range, such as ${example}`;
   if (prefix.length < shortest || prefix.length > longest) return `must have a length from /${shortest} to /${longest}`;
-  const hostBits = BigInt(32 - prefix.length);
+  const hostBits = BigInt(ADDRESS_BITS[family] - prefix.length);
   if (hasHostBits(prefix))
-    return `has host bits; the range begins at ${formatAddress((prefix.value >> hostBits) << hostBits)}`;
+    return `has host bits; the range begins at ${formatAddress((prefix.value >> hostBits) << hostBits, family)}`;
+  if (range !== `${prefix.text}/${prefix.length}`) return `must be written ${prefix.text}/${prefix.length}`;
   const reserved = !isUnicast(prefix) || isLinkLocal(prefix) || isWithin(range, LINK_LOCAL);
   return reserved ? "holds loopback, link-local or multicast addresses" : undefined;
 }
 
-export function rangeFault(range: string, shortest: number, longest: number): string | undefined {
-  const cause = rangeCause(range, shortest, longest);
+export function rangeFault(range: string, shortest: number, longest: number, family: 4 | 6 = 4): string | undefined {
+  const cause = rangeCause(range, shortest, longest, family);
   return cause && `"${excerpt(range)}" ${cause}`;
 }
 
@@ -50,15 +70,29 @@ export function overlap(first: string, second: string): boolean {
 }
 
 /** Why a node cannot have this address in a cluster with these ranges, if it cannot. */
-export function addressClash({ podRange, serviceRange }: Ranges, address: string): string | undefined {
-  if (isWithin(podRange, address)) return `its address ${address} is inside the pod range ${podRange}`;
-  if (isWithin(serviceRange, address)) return `its address ${address} is inside the service range ${serviceRange}`;
-  return undefined;
+export function addressClash(ranges: Ranges, address: string): string | undefined {
+  const [pods, services] = [podRangesOf, serviceRangesOf].map((list) =>
+    list(ranges).find((each) => isWithin(each, address)),
+  );
+  if (pods) return `its address ${address} is inside the pod range ${pods}`;
+  return services && `its address ${address} is inside the service range ${services}`;
 }
 
 /** A range's first address: the API's in the service range, and the node's own in a node's prefix. */
 export function firstAddress(range: string): string {
-  return formatAddress(parsed(range).value + 1n);
+  const { value, family } = parsed(range);
+  return formatAddress(value + 1n, family);
+}
+
+/** The IPv6 prefix of the node that has this IPv4 prefix. Undefined if pods have no IPv6, or the prefix is unknown. */
+export function prefixV6Of(ranges: Ranges, prefix: string): string | undefined {
+  const [all, own] = [podRangesV4(ranges), parsed(prefix)];
+  const at = all.findIndex((range) => contains(parsed(range), own));
+  if (!ranges.podRangeV6 || at < 0) return undefined;
+  const earlier = all.slice(0, at).reduce((sum, range) => sum + prefixCount(range), 0);
+  const index = BigInt(earlier) + ((own.value - parsed(all[at] ?? "").value) >> BigInt(32 - NODE_PREFIX_LENGTH));
+  const { value, length } = parsed(ranges.podRangeV6);
+  return `${formatAddress(value + (index << BigInt(128 - length - NODE_BITS)), 6)}/${length + NODE_BITS}`;
 }
 
 /** The range's tenth address, which is where other clusters have their kube-dns Service. */
@@ -84,7 +118,8 @@ export function freePrefix(podRange: string, taken: ReadonlySet<string>): string
 /** Why nodes cannot answer for this address in turn, if they cannot. */
 export function movingAddressFault(text: string): string | undefined {
   const address = parseAddress(text);
-  if (address?.family !== 4) return `"${excerpt(text)}" is not an IPv4 address`;
+  if (!address) return `"${excerpt(text)}" is not an IP address`;
+  if (address.text !== text) return `write it as ${address.text}`;
   return isUnicast(address) && !isLinkLocal(address)
     ? undefined
     : `${text} is a loopback, link-local or multicast address`;

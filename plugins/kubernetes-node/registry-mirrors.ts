@@ -1,24 +1,8 @@
-import { X509Certificate } from "node:crypto";
 import { excerpt } from "cairn-os/plugin/text";
 
 const REGISTRY = /^(\*|[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:\d{1,5})?)$/;
 
 type Mirror = Readonly<Record<"registry" | "url" | "username" | "password", string>>;
-
-/** The certificates in a text, each as clean PEM. Throws if one is unreadable. */
-export function certificatesIn(text: string): string[] {
-  const blocks = text.match(/-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----/g) ?? [];
-  return blocks.map((block) => new X509Certificate(block).toString());
-}
-
-export function caFault(text: string): string | undefined {
-  if (text.includes("PRIVATE KEY")) return "holds a private key; give the certificate alone";
-  try {
-    return text === "" || certificatesIn(text).length > 0 ? undefined : "holds no certificate in PEM";
-  } catch {
-    return "holds a certificate that cannot be read";
-  }
-}
 
 /** The URL is never quoted: it may hold a password. */
 export function urlFault(text: string): string | undefined {

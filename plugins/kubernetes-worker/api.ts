@@ -1,7 +1,7 @@
 import { defineService, type Value, type Watchable } from "cairn-os/plugin";
 import type { ApiAccess, KubernetesClient } from "../kubernetes-client/api.ts";
 
-export { CNI_NETWORK, CNI_RESULTS, KUBELET_ROOT } from "./paths.ts";
+export { CNI_DIRECTORIES, CNI_NETWORK, CNI_RESULTS, KUBELET_ROOT } from "./paths.ts";
 export { PROXY_HEALTH_PORT } from "./ports.ts";
 
 /** How a worker's programs call the API, as members of `NETWORK_GROUP`. */

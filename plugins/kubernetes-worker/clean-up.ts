@@ -6,6 +6,7 @@ import { hasCode } from "cairn-os/plugin/text";
 import { DNS_TABLE } from "./dns/ports.ts";
 import { unmountBelow } from "./mounts.ts";
 import { CNI_CACHE, CONTAINERD_NAMESPACE, CONTAINERD_STATE, KUBELET_ROOT, POD_LOGS } from "./paths.ts";
+import { PROXY_TABLES } from "./service-network.ts";
 
 const RUNC_STATE = `${CONTAINERD_STATE}/runc/${CONTAINERD_NAMESPACE}`;
 const POD_CGROUPS = "/sys/fs/cgroup/kubepods";
@@ -39,8 +40,11 @@ async function deletePodLinks(scope: Scope): Promise<void> {
 
 /** Other plugins may have rules in the table that iptables shares, so it is deleted only if it has host ports. */
 async function deleteRules(scope: Scope): Promise<void> {
-  const hasHostPorts = (await execute(scope, "nft", ["list", "chains", "ip"])).stdout.includes("CNI-HOSTPORT");
-  const tables = ["ip kube-proxy", "ip6 kube-proxy", DNS_TABLE, ...(hasHostPorts ? ["ip nat"] : [])];
+  const tables = [...PROXY_TABLES, DNS_TABLE];
+  for (const family of ["ip", "ip6"]) {
+    const { stdout } = await execute(scope, "nft", ["list", "chains", family]);
+    if (stdout.includes("CNI-HOSTPORT")) tables.push(`${family} nat`);
+  }
   await execute(scope, "nft", ["-f", "-"], {
     input: tables.map((table) => `add table ${table}\ndelete table ${table}\n`).join(""),
   });

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import type { RegistryMirror } from "cairn-os/plugin/messages";
-import { certificatesIn } from "../kubernetes-node/api.ts";
-import { CNI_NETWORK, CONTAINERD_SOCKET, CONTAINERD_STATE, type WorkerPaths } from "./paths.ts";
+import { certificatesIn } from "cairn-os/plugin/network";
+import { CNI_DIRECTORIES, CNI_NETWORK, CONTAINERD_SOCKET, CONTAINERD_STATE, type WorkerPaths } from "./paths.ts";
 import { PAUSE_IMAGE } from "./pause-image.ts";
 
 const CRI = 'plugins."io.containerd.grpc.v1.cri"';
@@ -26,6 +26,7 @@ export function containerdConfiguration(
   paths: WorkerPaths,
   mirrors: readonly RegistryMirror[],
   sandbox: boolean,
+  hasOwnCni = false,
 ): string {
   const logins = new Map(
     mirrors.filter(({ username }) => username).map((mirror) => [new URL(mirror.url).host, mirror]),
@@ -40,8 +41,15 @@ export function containerdConfiguration(
       disable_apparmor: true,
       enable_unprivileged_ports: true,
       enable_unprivileged_icmp: true,
+      enable_cdi: true,
+      cdi_spec_dirs: ["/etc/cdi", "/var/run/cdi"],
     }),
-    table(`${CRI}.cni`, { bin_dir: "/usr/lib/conda/lib/cni", conf_dir: paths.cni }),
+    table(
+      `${CRI}.cni`,
+      hasOwnCni
+        ? { bin_dir: CNI_DIRECTORIES.programs, conf_dir: CNI_DIRECTORIES.configuration }
+        : { bin_dir: CNI_DIRECTORIES.image, conf_dir: paths.cni },
+    ),
     table(`${CRI}.registry`, { config_path: paths.registries }),
     ...[...logins].map(([host, { username, password }]) =>
       table(`${CRI}.registry.configs.${toml(host)}.auth`, { username, password }),
@@ -69,8 +77,10 @@ export function registryFiles(directory: string, mirrors: readonly RegistryMirro
 }
 
 /** Each pod has a link of its own to the node, so all its traffic passes kube-proxy's rules without a bridge's help. */
-export function cniConfiguration({ leases }: WorkerPaths, prefix: string, mtu: number): string {
-  const ipam = { type: "host-local", ranges: [[{ subnet: prefix }]], routes: [{ dst: "0.0.0.0/0" }], dataDir: leases };
+export function cniConfiguration({ leases }: WorkerPaths, prefix: string, mtu: number, prefixV6?: string): string {
+  const ranges = (prefixV6 ? [prefix, prefixV6] : [prefix]).map((subnet) => [{ subnet }]);
+  const routes = ["0.0.0.0/0", "::/0"].slice(0, ranges.length).map((dst) => ({ dst }));
+  const ipam = { type: "host-local", ranges, routes, dataDir: leases };
   const plugins = [
     { type: "ptp", mtu, ipam },
     { type: "portmap", capabilities: { portMappings: true } },

@@ -12,8 +12,11 @@ import {
   Value,
   type Watchable,
 } from "cairn-os/plugin";
+import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import type { RegistryMirror } from "cairn-os/plugin/messages";
-import type { KubernetesNode } from "../kubernetes-node/api.ts";
+import { type Egress, egressEnvironment, egressOf } from "../cairn-machine/api.ts";
+import { CLUSTER_DOMAIN } from "../kubernetes-names/api.ts";
+import { type KubernetesNode, podRangesOf, serviceRangesOf } from "../kubernetes-node/api.ts";
 import { cniConfiguration, containerdConfiguration, registryFiles } from "./containerd-configuration.ts";
 import { CONTAINERD_NAMESPACE, CONTAINERD_SOCKET, type WorkerPaths } from "./paths.ts";
 import { PAUSE_IMAGE } from "./pause-image.ts";
@@ -44,34 +47,41 @@ async function render(paths: WorkerPaths, files: ReadonlyMap<string, string>): P
 }
 
 /**
- * Runs containerd, and restarts it when the mirrors or the MTU change, which does not affect containers. The result
+ * Runs containerd, and restarts it when the mirrors, the proxy or the MTU change, which does not affect containers. The result
  * says whether containerd is ready.
  */
 export function runContainerd(
   scope: Scope,
   paths: WorkerPaths,
   place: KubernetesNode,
-  sandbox: boolean,
+  node: PrivilegedNode,
 ): Watchable<boolean> {
   const ready = new Value(false);
-  const read = (): { mtu: number; mirrors: RegistryMirror[] } | undefined => {
+  // CNI plugins inherit the environment, and some call the API.
+  const direct = [...podRangesOf(place), ...serviceRangesOf(place), ".svc", `.${CLUSTER_DOMAIN}`];
+  const read = (): { mtu: number; mirrors: RegistryMirror[]; egress: Egress } | undefined => {
     const mtu = place.mtu.get();
-    return mtu === undefined ? undefined : { mtu, mirrors: place.briefing.get().registryMirrors };
+    return mtu === undefined
+      ? undefined
+      : { mtu, mirrors: place.briefing.get().registryMirrors, egress: egressOf(node) };
   };
   restartOnChange(
     scope,
     "containerd",
-    { sources: [place.mtu, place.briefing], read },
-    async (own, { mtu, mirrors }) => {
+    { sources: [place.mtu, place.briefing, node.view], read },
+    async (own, { mtu, mirrors, egress }) => {
       const files = registryFiles(paths.registries, mirrors)
-        .set(paths.containerdConfiguration, containerdConfiguration(paths, mirrors, sandbox))
-        .set(join(paths.cni, "cairn.conflist"), cniConfiguration(paths, place.prefix, mtu));
+        .set(paths.containerdConfiguration, containerdConfiguration(paths, mirrors, node.sandbox, place.hasOwnCni))
+        .set(join(paths.cni, "cairn.conflist"), cniConfiguration(paths, place.prefix, mtu, place.prefixV6));
       await render(paths, files);
       let importing: Promise<unknown> | undefined;
       await runDaemon(own, {
         command: "containerd",
         args: ["--config", paths.containerdConfiguration],
-        env: { PATH: `/usr/sbin:/usr/bin:${paths.cniTools}` },
+        env: {
+          PATH: `/usr/sbin:/usr/bin:${paths.cniTools}`,
+          ...(await egressEnvironment(egress, paths.trustedCas, direct)),
+        },
         parse: parseContainerdLine,
         oomScore: -999,
         async probe(signal) {

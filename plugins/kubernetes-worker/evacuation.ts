@@ -14,10 +14,11 @@ export const evacuation: Evacuation = {
   async advance(signal, nodeId, use) {
     const { cordon, describeRemaining, evict } = await loadClient();
     try {
-      const { api } = await use(KubernetesCluster).leadership();
-      const { cordonFault } = await cordon(signal, api, nodeId, "update");
+      const leadership = await use(KubernetesCluster).leadership();
+      const [{ api }, name] = [leadership, leadership.nameOf(nodeId)];
+      const { cordonFault } = await cordon(signal, api, name, "update");
       if (cordonFault) return { awaited: cordonFault, remaining: Number.POSITIVE_INFINITY };
-      const { held } = await evict(signal, api, nodeId, "update");
+      const { held } = await evict(signal, api, name, "update");
       const awaited = describeRemaining({ held, stopping: [] });
       return awaited === undefined ? undefined : { awaited, remaining: held.length };
     } catch (error) {
@@ -28,6 +29,7 @@ export const evacuation: Evacuation = {
 
   async cancel(signal, nodeId, use) {
     const { liftCordon } = await loadClient();
-    await liftCordon(signal, (await use(KubernetesCluster).leadership()).api, nodeId, "update");
+    const leadership = await use(KubernetesCluster).leadership();
+    await liftCordon(signal, leadership.api, leadership.nameOf(nodeId), "update");
   },
 };

@@ -3,10 +3,11 @@ import type { Scope } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { KUBELET_PORT } from "../kubernetes-names/api.ts";
 import type { WorkerPaths } from "./paths.ts";
+import { PROXY_METRICS_PORT } from "./ports.ts";
 
 /** Where the programs serve their metrics by default. */
 const KUBELET = { protocol: "https:", host: "127.0.0.1", port: KUBELET_PORT };
-const PROXY = { host: "127.0.0.1", port: 10249 };
+const PROXY = { host: "127.0.0.1", port: PROXY_METRICS_PORT };
 
 /** A kubelet's own identity may not read its metrics, so they are read with the worker's network identity. */
 export function exportMetrics(scope: Scope, { id, metrics }: PrivilegedNode, paths: WorkerPaths): void {

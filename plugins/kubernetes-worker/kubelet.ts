@@ -1,12 +1,14 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { totalmem } from "node:os";
-import { type Child, restartOnChange, runDaemon, type Scope, until, type Watchable } from "cairn-os/plugin";
+import { type Child, type Document, restartOnChange, type Scope, until, type Watchable } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { CONSENSUS_ROLE } from "../consensus/api.ts";
-import { checkHealth, flags, parseKlogLine } from "../kubernetes-client/api.ts";
-import { CLUSTER_DOMAIN, CONTROLLER_ROLE } from "../kubernetes-names/api.ts";
+import { checkHealth, flags, runProgram } from "../kubernetes-client/api.ts";
+import { CLUSTER_DOMAIN, CONTROLLER_ROLE, NODE_ID_LABEL } from "../kubernetes-names/api.ts";
+import { featureGatesOf, type KubernetesNode, kubernetesSettings, taintsIn } from "../kubernetes-node/api.ts";
 import type { Certified } from "./certificates.ts";
 import { CONTAINERD_SOCKET, KUBELET_ROOT, POD_LOGS, type WorkerPaths } from "./paths.ts";
+import settings from "./settings.ts";
 
 const HEALTH_PORT = 10248;
 /** Where init and all that it starts are. */
@@ -31,13 +33,17 @@ const IN_SANDBOX = {
   imageGCHighThresholdPercent: 100,
 };
 
+/** The maps of which an operator's configuration replaces single keys. */
+const MERGED = ["featureGates", "systemReserved", "evictionHard"];
+
 export function kubeletConfiguration(
   paths: WorkerPaths,
   nameServer: string,
   reservedMiB: number,
   sandbox: boolean,
+  given: Document = {},
 ): object {
-  return {
+  const own: Document = {
     apiVersion: "kubelet.config.k8s.io/v1beta1",
     kind: "KubeletConfiguration",
     containerRuntimeEndpoint: `unix://${CONTAINERD_SOCKET}`,
@@ -59,6 +65,11 @@ export function kubeletConfiguration(
     maxParallelImagePulls: 4,
     ...(sandbox && IN_SANDBOX),
   };
+  const merged = MERGED.filter((key) => own[key] && typeof given[key] === "object").map((key) => [
+    key,
+    { ...(own[key] as Document), ...(given[key] as Document) },
+  ]);
+  return { ...own, ...given, ...Object.fromEntries(merged) };
 }
 
 interface KubeletInputs {
@@ -69,7 +80,7 @@ interface KubeletInputs {
 }
 
 /**
- * Runs the kubelet, and restarts it when the node's address, reserved memory or certificate changes, or its Node object
+ * Runs the kubelet, and restarts it when the node's address, reserved memory, settings or certificate change, or its Node object
  * is deleted. A restart does not affect pods. The kubelet does reread its certificate, but it presents the new one only
  * to clients that dial it by name, and API servers do not.
  */
@@ -77,43 +88,51 @@ export function runKubelet(
   scope: Scope,
   node: PrivilegedNode,
   paths: WorkerPaths,
-  nameServer: string,
+  place: KubernetesNode,
   { containerd, certified, deletions }: KubeletInputs,
 ): Pick<Child, "stop"> {
-  const read = (): { address: string; reservedMiB: number; certificate: string; deletions: number } | undefined => {
-    const [address, roles] = [node.status.get().externalAddress, node.facts.get()?.roles];
-    const certificate = certified.get()?.kubelet.certificate;
-    if (!address || !roles || !certificate) return undefined;
+  const read = () => {
+    const [addresses, roles] = [place.addresses.get(), node.facts.get()?.roles];
+    const [certificate, configuration] = [certified.get()?.kubelet.certificate, node.view.get()?.configuration];
+    if (addresses.length === 0 || !roles || !certificate) return undefined;
     return {
-      address,
+      addresses,
       reservedMiB: reservedMemory(roles, totalmem() / 2 ** 20),
       certificate,
       deletions: deletions.get(),
+      given: settings.read(configuration).kubelet.configuration,
+      gates: featureGatesOf(configuration),
     };
   };
   return restartOnChange(
     scope,
     "kubelet",
-    { sources: [node.status, node.facts, certified, deletions], read },
-    async (own, { address, reservedMiB }) => {
+    { sources: [place.addresses, node.facts, node.view, certified, deletions], read },
+    async (own, { addresses, reservedMiB, given, gates }) => {
+      // These count only when the Node object is made. From then on the leader keeps them.
+      const registerWithTaints = taintsIn(kubernetesSettings.read(node.view.get()?.configuration).taints);
       // The kubelet keeps pods out of the reserve. This also keeps them from pushing the system's programs out of the
       // page cache.
       if (!node.sandbox) await writeFile(`${SYSTEM_CGROUP}/memory.min`, `${reservedMiB}M`);
       await mkdir(`${KUBELET_ROOT}/volume-plugins`, { recursive: true });
       await writeFile(
         paths.kubeletConfiguration,
-        JSON.stringify(kubeletConfiguration(paths, nameServer, reservedMiB, node.sandbox)),
+        JSON.stringify({
+          ...kubeletConfiguration(paths, place.nameServer, reservedMiB, node.sandbox, given),
+          registerWithTaints,
+        }),
       );
       await until(own.signal, containerd, (ready) => ready);
-      await runDaemon(own, {
+      await runProgram(own, {
         command: "kubelet",
         args: flags({
           config: paths.kubeletConfiguration,
           kubeconfig: paths.kubeletKubeconfig,
-          "hostname-override": node.id,
-          "node-ip": address,
+          "hostname-override": place.nodeName,
+          "node-ip": addresses.join(),
+          "node-labels": `${NODE_ID_LABEL}=${node.id}`,
+          ...(gates && { "feature-gates": gates }),
         }),
-        parse: parseKlogLine,
         probe: (signal) => checkHealth(signal, `http://127.0.0.1:${HEALTH_PORT}/healthz`),
       });
     },

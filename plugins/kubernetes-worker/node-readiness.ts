@@ -10,7 +10,9 @@ import {
   readyCondition,
   uncordon,
 } from "../kubernetes-client/api.ts";
-import { WORKER_ROLE } from "../kubernetes-names/api.ts";
+import { AWAITS_CNI, WORKER_ROLE } from "../kubernetes-names/api.ts";
+import type { KubernetesNode } from "../kubernetes-node/api.ts";
+import { CNI_DIRECTORIES } from "./paths.ts";
 
 const WHILE_READY_MS = 30_000;
 /** The kubelet's first report of a boot takes this long on a slow machine without anything being wrong. */
@@ -27,10 +29,15 @@ function unreadiness(object: NodeObject, bootId: string): string | undefined {
  * The runnable is healthy while Kubernetes finds the node ready. When the node is first ready, it lifts the cordon of
  * an earlier drain.
  */
-export async function watchReadiness(scope: Scope, node: PrivilegedNode, api: KubernetesClient): Promise<void> {
+export async function watchReadiness(
+  scope: Scope,
+  node: PrivilegedNode,
+  place: KubernetesNode,
+  api: KubernetesClient,
+): Promise<void> {
   let hasReturned = false;
   const look = async (): Promise<string | undefined> => {
-    const object = await api.get<NodeObject>(scope.signal, nodePath(node.id));
+    const object = await api.get<NodeObject>(scope.signal, nodePath(place.nodeName));
     const fault = unreadiness(object, node.status.get().bootId);
     if (fault || hasReturned) return fault;
     const isLeaving = Object.hasOwn(node.view.get()?.node?.retiringRoles ?? {}, WORKER_ROLE);
@@ -44,6 +51,9 @@ export async function watchReadiness(scope: Scope, node: PrivilegedNode, api: Ku
     if (!fault) {
       wellAt = performance.now();
       scope.healthy();
+    } else if (place.hasOwnCni && fault.includes("cni plugin not initialized")) {
+      const remedy = `install one that writes to ${CNI_DIRECTORIES.configuration}, with kubectl, Helm or kubernetes.manifests`;
+      scope.problem(`${AWAITS_CNI}, because kubernetes.pod_network is none`, remedy);
     } else if (waited > PATIENCE_MS) scope.problem(`the node is not ready in Kubernetes: ${fault}`);
     await nextChange(scope.signal, [node.powerAction], fault ? Math.min(3000, 200 + waited / 20) : WHILE_READY_MS);
   }

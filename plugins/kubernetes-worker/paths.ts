@@ -9,6 +9,12 @@ export const CNI_CACHE = "/var/lib/cni";
 export const CNI_RESULTS = `${CNI_CACHE}/results`;
 /** The name of the pod network in those results. */
 export const CNI_NETWORK = "cairn";
+/** The plugins that the image has, and where a CNI of the operator's puts its own and its configuration. */
+export const CNI_DIRECTORIES = {
+  image: "/usr/lib/conda/lib/cni",
+  programs: "/opt/cni/bin",
+  configuration: "/etc/cni/net.d",
+};
 export const CONTAINERD_STATE = "/run/containerd";
 export const CONTAINERD_SOCKET = `${CONTAINERD_STATE}/containerd.sock`;
 /** The namespace in which containerd keeps Kubernetes' images and containers. */
@@ -31,6 +37,7 @@ export function workerPaths({ persistent, runtime }: PluginDirectories) {
     networkKubeconfig: join(runtime, "network.kubeconfig"),
     containerdConfiguration: join(runtime, "containerd.toml"),
     registries: join(runtime, "registries"),
+    trustedCas: join(runtime, "trusted-cas"),
     cni: join(runtime, "cni"),
     /** The leases are in memory, so that a reboot frees every pod address. */
     leases: join(runtime, "leases"),

@@ -13,6 +13,7 @@ import { KubernetesNode, MAX_SHUTDOWN_GRACE_SECONDS } from "../kubernetes-node/a
 import { KubernetesWorker } from "./api.ts";
 import { evacuation } from "./evacuation.ts";
 import { NODE_PORTS, PROXY_HEALTH_PORT } from "./ports.ts";
+import settings from "./settings.ts";
 
 export default definePlugin({
   name: WORKER_ROLE,
@@ -28,6 +29,7 @@ export default definePlugin({
   },
   needs: { node: PrivilegedNode, place: KubernetesNode },
   provides: [KubernetesWorker],
+  settings,
   ports: [
     { protocol: "tcp", port: KUBELET_PORT, purpose: "the kubelet" },
     { protocol: "tcp", port: PROXY_HEALTH_PORT, purpose: "kube-proxy's health" },

@@ -11,10 +11,11 @@ const RETRY_MS = 3000;
 export async function countDeletions(
   scope: Scope,
   node: PrivilegedNode,
+  nodeName: string,
   api: KubernetesClient,
   deletions: Notifier,
 ): Promise<never> {
-  const own = `/api/v1/nodes?fieldSelector=${encodeURIComponent(`metadata.name=${node.id}`)}`;
+  const own = `/api/v1/nodes?fieldSelector=${encodeURIComponent(`metadata.name=${nodeName}`)}`;
   let existed = false;
   const note = (exists: boolean): void => {
     const isLeaving = Object.hasOwn(node.view.get()?.node?.retiringRoles ?? {}, WORKER_ROLE);

@@ -50,10 +50,11 @@ async function drainOnce(
 ): Promise<string | undefined> {
   if (!leadership.hasApiServer()) return undefined;
   await fence();
+  const name = leadership.nameOf(node.id);
   try {
-    const { object, cordonFault } = await cordon(signal, leadership.api, node.id, "removal");
+    const { object, cordonFault } = await cordon(signal, leadership.api, name, "removal");
     const awaited =
-      (needsCordon && cordonFault) || describeRemaining(await evict(signal, leadership.api, node.id, "removal"));
+      (needsCordon && cordonFault) || describeRemaining(await evict(signal, leadership.api, name, "removal"));
     // A dead node is not waited for, because its pods serve nobody and never finish stopping. A decommissioned node no
     // longer reaches the leader, so its Ready condition says whether it is alive.
     const isAlive = leadership.isUp(node.id)
@@ -70,7 +71,7 @@ export async function removeWorker(scope: Scope, assignment: Assignment): Promis
   const { signal } = scope;
   const { id } = assignment.node;
   const leadership = await assignment.use(KubernetesCluster).leadership();
-  const { api } = leadership;
+  const [{ api }, name] = [leadership, leadership.nameOf(id)];
   const state = assignment.use(Curator).term.get()?.state;
   // If the cordon still fails after half of the time, the pods are evicted without it.
   const halfway = performance.now() + EVICTION_MS / 2;
@@ -92,9 +93,9 @@ export async function removeWorker(scope: Scope, assignment: Assignment): Promis
   if (!leadership.hasApiServer()) return;
   await assignment.fence();
   try {
-    await api.delete(signal, nodePath(id));
+    await api.delete(signal, nodePath(name));
     // Only pods that are known to have stopped are deleted. Kubernetes collects the others within a minute or so.
-    const pods = !running && leadership.living(id) ? await podsOn(signal, api, id) : [];
+    const pods = !running && leadership.living(id) ? await podsOn(signal, api, name) : [];
     for (const pod of pods) await api.delete(signal, podPath(pod), { gracePeriodSeconds: 0 });
   } catch (error) {
     scope.log.warn("the Node object will be deleted once the Kubernetes API answers: %s", messageOf(error));

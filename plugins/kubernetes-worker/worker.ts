@@ -73,7 +73,7 @@ export async function runWorker(
   const stored = await openWorker(scope, context);
   const certified = new Value<Certified | undefined>(undefined);
   scope.run("certificates", (own) => keepCertified(own, node, paths, stored, certified));
-  const containerd = runContainerd(scope, paths, place, node.sandbox);
+  const containerd = runContainerd(scope, paths, place, node);
   const server = `https://${formatEndpoint(BALANCER)}`;
   await Promise.all([
     bindDirectories(scope, paths),
@@ -96,19 +96,19 @@ export async function runWorker(
   scope.run("balancer", (own) => balancer.run(own));
   shutdown.connect(clientOf(BALANCER));
   const access = { server: BALANCER, caFile: paths.ca, identityFile: paths.networkIdentity };
-  runDns(scope, { directories, address: place.gateway, access, sandbox: node.sandbox });
+  runDns(scope, { node, place, directories, access });
 
   // The rest can do nothing without an API server, and on a small machine its retries keep one from starting.
   await balancer.untilReady(scope.signal);
   api.set({ access, clients: () => servers.get().map(networkClientOf) });
   await until(scope.signal, holdsPodsBack, (holds) => !holds);
   const deletions = new Notifier();
-  scope.run("registration", (own) => countDeletions(own, node, clientOf(BALANCER), deletions));
-  shutdown.startKubelet(() => runKubelet(scope, node, paths, place.gateway, { containerd, certified, deletions }));
+  scope.run("registration", (own) => countDeletions(own, node, place.nodeName, clientOf(BALANCER), deletions));
+  shutdown.startKubelet(() => runKubelet(scope, node, paths, place, { containerd, certified, deletions }));
   runProxy(scope, node, paths, place);
   exportMetrics(scope, node, paths);
   scope.run("standing", async (own) => {
-    await watchReadiness(own, node, clientOf(BALANCER));
+    await watchReadiness(own, node, place, clientOf(BALANCER));
     own.done();
   });
 }

@@ -3,8 +3,9 @@ export { mayForward, type Roster, requireControlPlane } from "../../init/api/adm
 export { forwarding, handlerOf, notAForwarder, responsesOf } from "../../init/api/call.ts";
 export type { AnyHandler } from "../../init/api/routes.ts";
 export type { Founding } from "../../init/membership/founding.ts";
-export { ControlPlaneHost, LocalNode as PrivilegedNode } from "../../init/node/built-in-services.ts";
+export { type BootControl, ControlPlaneHost, LocalNode as PrivilegedNode } from "../../init/node/built-in-services.ts";
 export { calling, channelTo, type Peer } from "../../init/node/peer-calls.ts";
+export { LEADER_WORK_PREFIX } from "../../init/registry/leader-work.ts";
 export { MAX_REPORTED_EVENT } from "../../lib/cluster/event-limits.ts";
 export { labelFaults, labelKeyFault, labelValueFault, MAX_LABELS } from "../../lib/cluster/labels.ts";
 export { protectionFault } from "../../lib/cluster/storage-policy.ts";

@@ -1,8 +1,17 @@
-// cairn-os/plugin/network: addresses, endpoints, and guards for changes of a node's network.
+// cairn-os/plugin/network: addresses, endpoints, proxies, trusted CAs, and guards for changes of a node's network.
 export type { GuardedTrial, NetworkGuard } from "../../init/network/guards.ts";
-export { API_PORT, type Endpoint, formatEndpoint, isDnsName } from "../../lib/network/endpoint.ts";
 export {
+  API_PORT,
+  type Endpoint,
+  formatEndpoint,
+  isDnsName,
+  isHost,
+  parseEndpoint,
+} from "../../lib/network/endpoint.ts";
+export {
+  ADDRESS_BITS,
   contains,
+  familyOf,
   formatAddress,
   hasHostBits,
   type IpPrefix,
@@ -11,3 +20,5 @@ export {
   parseAddress,
   parsePrefix,
 } from "../../lib/network/ip-address.ts";
+export { isExcepted, MAX_PROXY_EXCEPTIONS, proxyExceptionFault, proxyUrlFault } from "../../lib/network/proxy.ts";
+export { caFault, certificatesIn, TRUSTED_CAS } from "../../lib/pki/trusted-cas.ts";

@@ -9,7 +9,9 @@ export {
 export { hasReleasedField, releasedPath, treePath } from "../../lib/compatibility/settings.ts";
 export { assignedValues } from "../../lib/settings/assignments.ts";
 export { clusterFileOf } from "../../lib/settings/cluster-file.ts";
+export { updateSettings } from "../../lib/settings/core.ts";
 export { flattened, nested } from "../../lib/settings/paths.ts";
+export { encodeProven, provenValuesOf, settingsDigestOf } from "../../lib/settings/proven.ts";
 export {
   nodeConfigurationOf,
   nodeValuesOf,
@@ -25,5 +27,12 @@ export {
 export { SettingsSchema } from "../../lib/settings/schema.ts";
 export { decryptSecret, encryptSecret, withoutSecrets, withStoredSecrets } from "../../lib/settings/secrets.ts";
 export { type Configured, holdsSecrets, type Leaf, storedValue, withValues } from "../../lib/settings/storage.ts";
-export { completed, faultText, joinPath, type SettingFault, ValueReader } from "../../lib/settings/values.ts";
+export {
+  completed,
+  faultsFrom,
+  faultText,
+  joinPath,
+  type SettingFault,
+  ValueReader,
+} from "../../lib/settings/values.ts";
 export { nearest, snakeCase, suggestion } from "../../lib/text/spelling.ts";

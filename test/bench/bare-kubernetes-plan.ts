@@ -13,7 +13,13 @@ import {
   controllerManagerArguments,
   schedulerArguments,
 } from "../../plugins/kubernetes-controller/arguments.ts";
-import { identitiesOf, pathsIn, writeFixedFiles, writeIdentities } from "../../plugins/kubernetes-controller/files.ts";
+import {
+  identitiesOf,
+  pathsIn,
+  writeFixedFiles,
+  writeIdentities,
+  writePolicies,
+} from "../../plugins/kubernetes-controller/files.ts";
 import { authorizationConfiguration } from "../../plugins/kubernetes-controller/policies.ts";
 import { DEFAULT_SERVICE_RANGE as serviceRange } from "../../plugins/kubernetes-node/ranges.ts";
 import { cniConfiguration, containerdConfiguration } from "../../plugins/kubernetes-worker/containerd-configuration.ts";
@@ -41,6 +47,7 @@ export async function writeBareKubernetes(driver: DriverName) {
   const aggregation = await createAuthority("Bare aggregation", signingKeys(generateKey()));
   const pki = { cluster, aggregation, serviceAccountKey: generateKey(), encryptionKey: randomBytes(32) };
   await writeFixedFiles(pathsIn(directory), pki);
+  await writePolicies(pathsIn(directory));
   await writeIdentities(pathsIn(directory), pki, identitiesOf("bare", address, serviceRange));
   const written = (await readdir(directory)).map(async (name) => [
     join("/run/bare", name),

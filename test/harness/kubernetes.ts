@@ -107,3 +107,8 @@ export class Kubectl {
     });
   }
 }
+
+/** What `image build --kubernetes RELEASE` chooses. */
+export const releaseOf = (release: string) => ({
+  alternatives: ["kubernetes-node", "kubernetes-server"].map((name) => `${name}=${release}`),
+});

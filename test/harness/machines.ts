@@ -7,7 +7,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { stripVTControlCharacters } from "node:util";
-import { buildImage, buildRoot } from "../../image/build.ts";
+import { type BuildOptions, buildImage, buildRoot } from "../../image/build.ts";
 import { messageOf } from "../../lib/text/errors.ts";
 import { type DriverName, LocalCluster } from "../../local/cluster.ts";
 
@@ -33,7 +33,7 @@ export interface Owner {
   teardown(action: () => unknown): void;
 }
 
-export interface TestClusterOptions {
+export interface TestClusterOptions extends Pick<BuildOptions, "alternatives" | "ownPrograms"> {
   driver?: DriverName;
   name?: string;
   /** The path of a bundle to run as PID 1; dist/init by default. */
@@ -49,7 +49,15 @@ export interface TestClusterOptions {
  */
 export async function testCluster(t: Owner, options: TestClusterOptions = {}): Promise<LocalCluster> {
   const { driver = "sandbox", name = `test-${crypto.randomUUID().slice(0, 8)}`, init, version, without } = options;
-  const build = { init, version, without, onProgress: (message: string) => console.error(`# ${message}`) };
+  const { alternatives, ownPrograms } = options;
+  const build = {
+    init,
+    version,
+    without,
+    alternatives,
+    ownPrograms,
+    onProgress: (message: string) => console.error(`# ${message}`),
+  };
   const source = driver === "qemu" ? { image: (await buildImage(build)).raw } : { root: await buildRoot(build) };
   t.teardown(() => LocalCluster.remove(name));
   return LocalCluster.create({ name, driver, offline: true, tpm: false, ...source });

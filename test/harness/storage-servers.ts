@@ -1,40 +1,19 @@
-// nfs-ganesha and tgt on a cluster's fabric. Each runs in a copy of its Debian tree, in namespaces of its own.
-import { mkdir, mkdtemp, truncate, writeFile } from "node:fs/promises";
+// nfs-ganesha and tgt on a cluster's fabric.
+import { mkdir, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { run } from "../../image/programs.ts";
 import type { LocalCluster } from "../../local/cluster.ts";
 import { GATEWAY } from "../../local/record/address-plan.ts";
-import { startProgram } from "./cairnctl.ts";
-import { debianTree } from "./debian-programs.ts";
-import { type Owner, scratch, waitFor } from "./machines.ts";
+import { rootWith, serve } from "./fabric-servers.ts";
+import type { Owner } from "./machines.ts";
 
 const TARGET = "iqn.2026-01.invalid.test:disk";
-const MOUNTS =
-  'mount --bind "$0" "$0"; mount --rbind /dev "$0/dev"; mount -t proc proc "$0/proc"; exec chroot "$0" sh -ec "$1"';
-
-async function serve(t: Owner, local: LocalCluster, root: string, script: string, port: number): Promise<void> {
-  const own = ["setpriv", "--pdeathsig=KILL", "unshare", "--mount", "--pid", "--fork", "--kill-child"];
-  const [program, ...args] = await local.fabricCommand([...own, "sh", "-ec", MOUNTS, root, script]);
-  const server = startProgram(program, args);
-  t.teardown(() => void server.child.kill("SIGKILL"));
-  const dial = `net.connect(${port}, "${GATEWAY}", () => process.exit())`;
-  await Promise.race([
-    waitFor(`port ${port} of the fabric`, () => local.runInFabric([process.execPath, "-e", dial]).then(() => true)),
-    server.ended.then(({ stdout, stderr }) => Promise.reject(new Error(`the server has ended: ${stdout}${stderr}`))),
-  ]);
-}
-
-async function rootWith(...packages: string[]): Promise<string> {
-  const root = join(await mkdtemp(join(scratch, "server-")), "root");
-  await run("cp", ["--archive", await debianTree(...packages, "dash", "coreutils"), root]);
-  for (const path of ["dev", "proc", "var/run/ganesha", "var/lib/nfs/ganesha", "export"])
-    await mkdir(join(root, path), { recursive: true });
-  return root;
-}
 
 /** Gives the source of a PersistentVolume, and the directory that is exported. */
 export async function startNfs(t: Owner, local: LocalCluster) {
   const root = await rootWith("nfs-ganesha-vfs", "netbase");
+  for (const path of ["var/run/ganesha", "var/lib/nfs/ganesha", "export"])
+    await mkdir(join(root, path), { recursive: true });
   const configuration = `
     NFS_CORE_PARAM { Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false; Bind_addr = ${GATEWAY}; allow_set_io_flusher_fail = true; }
     NFSV4 { Graceless = true; Only_Numeric_Owners = true; }
@@ -48,13 +27,13 @@ export async function startNfs(t: Owner, local: LocalCluster) {
 /** Gives the source of a PersistentVolume, and the file behind its blank disk. Only `initiator` may log in. */
 export async function startIscsi(t: Owner, local: LocalCluster, initiator: string) {
   const root = await rootWith("tgt");
-  const file = join(root, "export/disk");
+  const file = join(root, "disk");
   await writeFile(file, "");
   await truncate(file, 64 * 1024 * 1024);
   const admin = "tgtadm --lld iscsi --tid 1";
   const script = `tgtd --foreground --iscsi portal=127.0.0.1:3261 &
     for attempt in $(seq 100); do ${admin} --mode target --op new --targetname ${TARGET} && break; sleep 0.2; done
-    ${admin} --mode logicalunit --op new --lun 1 --backing-store /export/disk
+    ${admin} --mode logicalunit --op new --lun 1 --backing-store /disk
     ${admin} --mode target --op bind --initiator-name ${initiator}
     tgtadm --lld iscsi --mode portal --op new --param portal=${GATEWAY}:3260
     wait`;

@@ -40,7 +40,12 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     ReportEvent: NODES,
     Heartbeat: NODES,
   },
-  "cairn.v1.Kubernetes": { IssueUserCertificate: USERS, IssueWorkerCertificates: NODES, JoinPodNetwork: NODES },
+  "cairn.v1.Kubernetes": {
+    IssueUserCertificate: USERS,
+    ListDeprecatedApis: USERS,
+    IssueWorkerCertificates: NODES,
+    JoinPodNetwork: NODES,
+  },
   "cairn.v1.KubernetesWorker": { LoadImage: ADMINS },
   "cairn.v1.Management": {
     ClaimCluster: ANYONE,
@@ -71,6 +76,7 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     Reset: ADMINS,
     Unlock: ADMINS,
   },
+  "cairn.v1.NodeSettings": { AdvanceTrial: NODES },
   "cairn.v1.NodeUpdate": { InstallUpdate: ADMINS, Rollback: ADMINS },
   "cairn.v1.NodeVolumes": {
     ListCopies: NODES,
@@ -92,7 +98,13 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
   },
   "cairn.v1.RolloutBundles": { HoldBundle: NODES, ReadBundle: NODES, StageHeldBundle: NODES },
   "cairn.v1.RolloutTarget": { StageUpdate: NODES, ActivateUpdate: NODES },
-  "cairn.v1.Settings": { DescribeSettings: USERS, ExportCluster: USERS, ChangeSettings: ADMINS, ApplyCluster: ADMINS },
+  "cairn.v1.Settings": {
+    DescribeSettings: USERS,
+    ExportCluster: USERS,
+    ChangeSettings: ADMINS,
+    ApplyCluster: ADMINS,
+    GetSettingsProgress: USERS,
+  },
   "cairn.v1.Upkeep": { GetDatabaseSize: USERS, DefragmentDatabase: ADMINS, GetDataUsage: ADMINS, RemoveData: ADMINS },
   "cairn.v1.Users": { RenewCertificate: USERS, AddUser: ADMINS, ListUsers: ADMINS, RevokeUser: ADMINS },
   "cairn.v1.VolumeData": { ExportVolume: ADMINS, ImportVolume: ADMINS },

@@ -1,13 +1,15 @@
-// A stateful application with no add-ons, on two QEMU machines. A client writes to it from the first test to the last.
+// A stateful application with no add-ons, on two QEMU machines that begin with Kubernetes 1.33. A client writes to it
+// from the first test to the last.
 import { join } from "node:path";
 import t from "tap";
 import { ownSigningKey } from "../../cli/contexts/signing-key.ts";
 import { buildImage } from "../../image/build.ts";
 import { writeBundle } from "../../image/bundle.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
+import { foundedWith } from "../harness/configuring.ts";
 import { DATABASE_CLAIM, DatabaseClient, databaseImage, installDatabase } from "../harness/database.ts";
 import { debianTree, imageOf } from "../harness/debian-programs.ts";
-import { Kubectl } from "../harness/kubernetes.ts";
+import { Kubectl, releaseOf } from "../harness/kubernetes.ts";
 import { scratch, waitFor } from "../harness/machines.ts";
 import { addressOf } from "../harness/moving-addresses.ts";
 import { inApp, podUsing } from "../harness/volumes.ts";
@@ -20,7 +22,8 @@ const image = await databaseImage();
 const SOCAT = "registry.invalid/socat:1";
 const socatImage = await imageOf(SOCAT, await debianTree("socat"), ["socat1"]);
 
-const cluster = await startCluster(t, { driver: "qemu", workers: 1 });
+const configuration = await foundedWith("kubernetes.pod_range_v6=fd00:10::/48");
+const cluster = await startCluster(t, { driver: "qemu", workers: 1, configuration, ...releaseOf("1.33") });
 const cairnctl = (...args) => outputOf(cluster.cairnctl(...args));
 const pools = JSON.stringify([{ name: "local", addresses: ["10.70.0.200-10.70.0.210"] }]);
 await cairnctl("cluster", "configure", "update_config.trial_timeout_seconds=1800", `load_balancer.pools=${pools}`);
@@ -65,6 +68,9 @@ await t.test("a policy judges SCTP, through a Service and across nodes", async (
   const untilAnswer = (port, answer) =>
     kubectl.until(`${answer} at ${port}`, async () => (await call(port)) === answer);
   t.ok(await untilAnswer(9001, "9001"));
+  const [{ status }] = await kubectl.readyPods("app=listener", 1);
+  const ping = `ping -6 -c 1 -w 20 ${status.podIPs[1].ip}`;
+  t.match(await inApp(kubectl, "caller", ping), /1 packets received/, "the mesh carries IPv6 too");
 
   const ingress = [{ ports: [{ protocol: "SCTP", port: 9000 }, { port: 9001 }] }];
   const spec = { podSelector: { matchLabels: selector }, ingress };
@@ -90,9 +96,12 @@ await t.test("no acknowledged row is lost when the database's node reboots", asy
   t.same(await client.lostRows(SLOW_MS), []);
 });
 
-await t.test("no acknowledged row is lost when the cluster is updated", async (t) => {
+await t.test("no acknowledged row is lost when the cluster is updated to Kubernetes 1.34", async (t) => {
   await cluster.waitForHealth(SLOW_MS);
+  const kubelets = async () => (await kubectl.get("nodes")).items.map(({ status }) => status.nodeInfo.kubeletVersion);
+  t.match(await kubelets(), [/^v1\.33/, /^v1\.33/]);
   await cairnctl("cluster", "update", bundle, "--wait", "40m");
+  t.match(await kubelets(), [/^v1\.34/, /^v1\.34/]);
   t.same(
     (await cluster.json("node", "list")).map(({ status }) => status.version),
     ["2", "2"],

@@ -47,7 +47,8 @@ t.test("only addresses are taken from the node's list of name servers", async (t
 
 t.test("kube-dns has an endpoint for each of 5,000 workers, in slices that Kubernetes accepts", async (t) => {
   const workers = Array.from({ length: 5000 }, (_, at) => ({
-    nodeId: `node-${at}`,
+    nodeName: `node-${at}`,
+    address: `10.${128 + (at >> 8)}.${at & 255}.1`,
     prefix: `10.${128 + (at >> 8)}.${at & 255}.0/24`,
   }));
   const slices = [...dnsSlices(workers).values()].map(({ endpoints }) => endpoints);

@@ -82,7 +82,7 @@ t.test("settings that could not work are refused, with the cause", async (t) => 
     [{ pools: [pool()] }, /needs at least one/],
     [{ pools: [pool("10.0.0.9-10.0.0.1")] }, /ends before it begins/],
     [{ pools: [pool("10.0.0.1/24")] }, /host bits/],
-    [{ pools: [pool("2001:db8::/120")] }, /neither an IPv4 range/],
+    [{ pools: [pool("10.0.0.1-2001:db8::1")] }, /neither|famil/],
     [{ pools: [pool("169.254.0.0/28")] }, /link-local/],
     [{ pools: [pool("10.0.0.0/8")] }, /more than 65,536/],
     [{ pools: [pool("10.0.0.0/23")] }, /512 addresses are on layer 2/],
@@ -94,5 +94,5 @@ t.test("settings that could not work are refused, with the cause", async (t) => 
     t.match(faults(settings, values), cause);
   }
   t.match(faults(kubernetesSettings, { api_address: "10.96.0.5" }), /inside the pod range or the service range/);
-  t.match(faults(kubernetesSettings, { api_address: "api.example" }), /not an IPv4 address/);
+  t.match(faults(kubernetesSettings, { api_address: "api.example" }), /not an IP address/);
 });

@@ -56,7 +56,7 @@ t.test(
 
 t.test("--without takes a plugin or a family, and refuses what the rest needs", async (t) => {
   t.same(await pluginsNamedBy(["backup"]), ["backup"]);
-  t.equal((await pluginsNamedBy(["kubernetes"])).length, 10);
+  t.equal((await pluginsNamedBy(["kubernetes"])).length, 12);
   await t.rejects(pluginsNamedBy(["kube"]), /no plugin is named "kube"\. The plugins are consensus, /);
   await t.rejects(pluginsNamedBy(["kubernetes-worker"]), /because kubernetes-cluster needs it/);
   await t.rejects(bundlePlugins([], ["curator"]), /curator cannot be left out, because [\w-]+ needs it/);

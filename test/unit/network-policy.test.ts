@@ -8,7 +8,7 @@ import { compile } from "../../plugins/kubernetes-network-policy/compiler.ts";
 import { namespaceOf, podOf, policyOf } from "../../plugins/kubernetes-network-policy/objects.ts";
 import { readPodLinks } from "../../plugins/kubernetes-network-policy/pod-links.ts";
 import { rangesOf } from "../../plugins/kubernetes-network-policy/ranges.ts";
-import { TABLE, transaction } from "../../plugins/kubernetes-network-policy/ruleset.ts";
+import { TABLES, transaction } from "../../plugins/kubernetes-network-policy/ruleset.ts";
 import { scratch } from "../harness/machines.ts";
 import { allows, NAMESPACES, POD_SHAPES, PORTS, policy, randomPolicies } from "../harness/policy-model.ts";
 
@@ -111,7 +111,7 @@ t.test("a series of changes leaves the kernel's table as loading it whole would"
     .map((policies, index) => rulesetOf(policies, 0, ends.slice(index % 3)));
   const contentAfter = async (texts) => {
     for (const [index, text] of texts.entries()) await writeFile(join(scratch, `${index}.nft`), text);
-    const script = `${texts.map((_, index) => `nft -f ${scratch}/${index}.nft`).join("; ")}; nft list table ${TABLE}`;
+    const script = `${texts.map((_, index) => `nft -f ${scratch}/${index}.nft`).join("; ")}; nft list table ${TABLES[4]}`;
     const blocks = (await run(["unshare", "--net", "sh", "-ec", script])).match(/^\t\w+ .*?^\t\}/gms);
     return blocks
       .map((block) =>
@@ -132,8 +132,9 @@ t.test("a series of changes leaves the kernel's table as loading it whole would"
 });
 
 t.test("a block is read as Kubernetes reads it", async (t) => {
-  t.same(rangesOf({ cidr: "0.0.010.9/24", except: ["0.0.10.0/25", "0.0.10.255/32"] }), [[2688, 2814]]);
+  t.same(rangesOf({ cidr: "0.0.010.9/24", except: ["0.0.10.0/25", "0.0.10.255/32"] }), [[2688n, 2814n]]);
   t.same(rangesOf({ cidr: "2001:db8::/32" }), []);
+  t.same(rangesOf({ cidr: "::100/120", except: ["::100/121"] }, 6), [[0x180n, 0x1ffn]]);
 });
 
 t.test("a CNI result that is half written is passed over", async (t) => {

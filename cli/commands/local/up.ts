@@ -4,19 +4,26 @@ import { pluginsNamedBy } from "../../../image/built-in-plugins.ts";
 import { reportSaving } from "../../../image/saving.ts";
 import { userFileName } from "../../../lib/files/user-file.ts";
 import { messageOf } from "../../../lib/text/errors.ts";
+import { printable } from "../../../lib/text/text.ts";
 import { type ClusterOptions, type DriverName, LocalCluster } from "../../../local/cluster.ts";
 import { checkHost } from "../../../local/host-needs.ts";
 import { MAX_MACHINES } from "../../../local/record/address-plan.ts";
 import { clusterDirectory } from "../../../local/record/record.ts";
-import type { Node } from "../../../proto/generated/index.ts";
+import { ManagementRpc, type Node } from "../../../proto/generated/index.ts";
 import { requireHost } from "../../../setup/check.mjs";
 import { findContext, removeLocalContexts, selectContext } from "../../contexts/contexts.ts";
 import { hooksNamed } from "../../extensions/extensions.ts";
-import { claimLocalCluster, foundCluster, readShape, type Shape } from "../../local-clusters/founding.ts";
+import {
+  claimLocalCluster,
+  foundCluster,
+  readShape,
+  type Shape,
+  waitUntilUsable,
+} from "../../local-clusters/founding.ts";
 import { nodeJson, nodeTable } from "../../output/node-views.ts";
 import { type OutputOptions, show, table } from "../../output/output.ts";
 import { interruptibly, progress, UsageError } from "../../output/terminal.ts";
-import { type Patience, waitForHealth } from "../../output/waiting.ts";
+import type { Patience } from "../../output/waiting.ts";
 import type { GlobalOptions } from "../../session/global-options.ts";
 import { listNodes } from "../../session/nodes.ts";
 import { openSession, type Session } from "../../session/session.ts";
@@ -126,11 +133,11 @@ async function resume(cluster: LocalCluster, timeoutMs: number, patience: Patien
   const context =
     (await findContext(cluster.name)) ?? (await claimLocalCluster(cluster, machines[0]?.endpoint ?? "", patience));
   const session = openSession(context, timeoutMs);
-  await waitForHealth(session.client, patience);
+  await waitUntilUsable(session, patience);
   return session;
 }
 
-async function nextCommands(name: string, nodes: readonly Node[]): Promise<string> {
+async function nextCommands(name: string, nodes: readonly Node[], problems: readonly string[]): Promise<string> {
   const node = nodes.map(({ hostname }) => hostname).sort()[0] ?? "NODE";
   const suggestions = (await hooksNamed("local")).map((feature) => feature.suggestion?.(nodes));
   // Under npm, the command is on the PATH only through npx.
@@ -143,7 +150,8 @@ async function nextCommands(name: string, nodes: readonly Node[]): Promise<strin
     ["local add", "one more node"],
     ["local down", "remove it all"],
   ].map(([command, purpose = ""]) => [`  ${cairnctl} ${command}`, purpose]);
-  return `\nLocal cluster ${name} is healthy, and its context is selected. Try:\n${table(rows)}`;
+  const said = problems.map((problem) => `${printable(problem)}\n`).join("");
+  return `\n${said}Local cluster ${name} is ${said ? "up" : "healthy"}, and its context is selected. Try:\n${table(rows)}`;
 }
 
 export async function up(given: UpFlags, command: Command): Promise<void> {
@@ -166,10 +174,13 @@ export async function up(given: UpFlags, command: Command): Promise<void> {
     await checkSameCluster(cluster, flags, command);
     const patience = { ms: flags.wait ?? STEP_MS[cluster.driver], onProgress: progress };
     session = await resume(cluster, timeout, patience);
-    if (file) await applyFile(session, file).then(() => waitForHealth(session.client, patience));
+    if (file) await applyFile(session, file).then(() => waitUntilUsable(session, patience));
   } else session = await interruptibly((signal) => create(flags, file, timeout, signal));
   await selectContext(name);
-  const nodes = await listNodes(session.client).finally(() => session.client.close());
+  const health = session.client.unary(ManagementRpc.getClusterHealth, {});
+  const [nodes, { problems }] = await Promise.all([listNodes(session.client), health]).finally(() =>
+    session.client.close(),
+  );
   show(flags.output, nodes.map(nodeJson), () => nodeTable(nodes));
-  progress(await nextCommands(name, nodes));
+  progress(await nextCommands(name, nodes, problems));
 }

@@ -7,7 +7,8 @@ const MAX_BYTES = 128 * 1024;
 
 /** What a node with these parameters must know while it is locked. Their ticket and claim secret stay out of it. */
 export function lockedNodeFrom(given: NodeParameters | null): Init<LockedNode> {
-  const parameters = Object.assign(NodeParameters.create(given ?? {}), { bootstrap: null, register: null });
+  const unneeded = { bootstrap: null, register: null, proxy: null, trustedCas: [] };
+  const parameters = Object.assign(NodeParameters.create(given ?? {}), unneeded);
   return {
     parameters,
     caCertificate: given?.register ? fromPem(given.register.caCertificate) : undefined,

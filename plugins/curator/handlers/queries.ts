@@ -3,7 +3,7 @@ import { ManagementRpc, type Node } from "cairn-os/plugin/messages";
 import { signStatement } from "cairn-os/plugin/pki";
 import type { Handlers } from "cairn-os/plugin/rpc";
 import type { Consensus } from "../../consensus/api.ts";
-import type { Term } from "../api.ts";
+import { nodeWarnings, type Term } from "../api.ts";
 import type { LeaderTerm } from "../leadership/term.ts";
 import { clusterProblems } from "../nodes/health.ts";
 import { watchState } from "./watch.ts";
@@ -59,7 +59,7 @@ export function queryHandlers(
       }));
       const problems = clusterProblems(nodes, await Promise.all(probes), knownRoles);
       await state.confirm();
-      return { healthy: problems.length === 0, problems, warnings: term.hooks.warnings() };
+      return { healthy: problems.length === 0, problems, warnings: [...term.hooks.warnings(), ...nodeWarnings(nodes)] };
     },
 
     async getNodes({ filter }, { signal }) {

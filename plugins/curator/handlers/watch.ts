@@ -1,6 +1,7 @@
 import { changes, Notifier } from "cairn-os/plugin";
 import type { ClusterConfiguration, Node, WatchEvent } from "cairn-os/plugin/messages";
 import type { Init } from "cairn-os/plugin/rpc";
+import { settingsDigestOf } from "cairn-os/plugin/settings";
 import type { ClusterState, NodeFeed } from "../api.ts";
 
 /** Keeps an event under the 4 MiB that gRPC clients accept by default, even if each node has the most labels. */
@@ -45,7 +46,7 @@ export async function* watchState(
   };
   for (const feed of feeds) feed.subscribe(signal, nodeId, touch);
   const shown = new Set<string>();
-  let sent: Pick<Init<WatchEvent>, "configuration" | "directory" | "access"> | undefined;
+  let sent: Pick<Init<WatchEvent>, "configuration" | "directory" | "access" | "settingsDigest"> | undefined;
   for await (const _ of changes(
     signal,
     touches,
@@ -65,7 +66,9 @@ export async function* watchState(
       } else if (shown.delete(id)) deletedNodeIds.push(id);
     }
     dirty.clear();
+    const own = configurationOf && state.records.get(nodeId);
     const now = {
+      settingsDigest: own && settingsDigestOf(state.cluster, own),
       configuration: configurationOf?.() ?? state.configuration.get(),
       directory: state.directory.get(),
       access: state.access.get(),
@@ -73,12 +76,14 @@ export async function* watchState(
     const configuration = now.configuration === sent?.configuration ? undefined : now.configuration;
     const directory = now.directory === sent?.directory ? undefined : now.directory;
     const access = withAccess && now.access !== sent?.access ? now.access : undefined;
+    const settingsDigest = now.settingsDigest === sent?.settingsDigest ? undefined : now.settingsDigest;
     const snapshot = sent === undefined;
     sent = now;
-    if (nodes.length + deletedNodeIds.length === 0 && !configuration && !directory && !access) continue;
+    if (nodes.length + deletedNodeIds.length === 0 && !configuration && !directory && !access && !settingsDigest)
+      continue;
     yield* inChunks(
       nodes,
-      { reset: snapshot, configuration, directory, access, deletedNodeIds },
+      { reset: snapshot, configuration, directory, access, settingsDigest, deletedNodeIds },
       { snapshotComplete: snapshot },
     );
   }

@@ -2,7 +2,13 @@
 // removal of what it keeps about deleted nodes.
 import { isDeepStrictEqual } from "node:util";
 import { derive, type LeaderContext, type LeaderTask, type Scope, until, Value, withDeadline } from "cairn-os/plugin";
-import { type AnyHandler, type ControlPlaneHost, handlerOf, responsesOf } from "cairn-os/plugin/control-plane";
+import {
+  type AnyHandler,
+  type ControlPlaneHost,
+  handlerOf,
+  LEADER_WORK_PREFIX,
+  responsesOf,
+} from "cairn-os/plugin/control-plane";
 import { type Call, Code, type Method, type Rpc, RpcError } from "cairn-os/plugin/rpc";
 import type { Curator, Term } from "../api.ts";
 import type { LeaderHooks } from "./leader-hooks.ts";
@@ -37,7 +43,7 @@ export class LeaderWorkRunner {
   /** Starts every plugin's work in a scope that ends with the term. */
   run(scope: Scope, term: HookedTerm): void {
     for (const task of this.#host.leaderTasks) {
-      scope.run(`plugin-${task.name}`, async (own) => {
+      scope.run(LEADER_WORK_PREFIX + task.name, async (own) => {
         const store = await PluginStore.load(term.state, task.name);
         const context = this.#contextOf(own, term, task, store);
         term.hooks.started(task, context);

@@ -80,10 +80,11 @@ export function statusFaults(status: NodeStatus): string[] {
 }
 
 export function reportFaults(report: NodeReport): string[] {
-  const { healthyRoles, presentRoles, problems } = report;
+  const { healthyRoles, presentRoles, problems, warnings, settingsTrial: trial } = report;
   const { roles, problems: lines, line } = MAX_REPORT;
-  const fits = Math.max(healthyRoles.length, presentRoles.length) <= roles && problems.length <= lines;
-  if (fits && [...healthyRoles, ...presentRoles, ...problems].every((text) => text.length <= line))
-    return unknownFieldFaults(NodeReport, report);
+  const names = [healthyRoles, presentRoles, trial?.paths ?? []];
+  const fits = names.every(({ length }) => length <= roles) && Math.max(problems.length, warnings.length) <= lines;
+  const texts = [...names.flat(), ...problems, ...warnings, trial?.digest ?? "", trial?.cause ?? ""];
+  if (fits && texts.every((text) => text.length <= line)) return unknownFieldFaults(NodeReport, report);
   return [`a report has at most ${roles} roles and ${lines} problems, of ${line} characters each`];
 }

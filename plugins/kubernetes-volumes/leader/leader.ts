@@ -99,7 +99,7 @@ export async function leadVolumes(scope: Scope, leader: Leader): Promise<void> {
   const { leadership } = await untilKubernetes(scope, leader);
   client = leadership.api;
   const { due } = controller;
-  const contextIn = ({ signal }: Scope) => ({ signal, leader, workers, api: leadership.api });
+  const contextIn = ({ signal }: Scope) => ({ signal, leader, workers, api: leadership.api, names: leadership });
   leader.use(PrivilegedNode).metrics.publish(scope, {
     name: "cairn_volumes_stalled",
     help: "How many volumes the leader keeps failing to make, grow, move or delete.",

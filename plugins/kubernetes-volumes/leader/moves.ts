@@ -160,7 +160,9 @@ async function finish(context: StepContext, { id, record, move, claim }: Moving)
   await addVolume(signal, api, JSON.parse(move.persistentVolume));
   // This also has Kubernetes look at the claim again, which it has meanwhile taken for lost.
   await api
-    .merge(signal, claimPath(record.claim), { metadata: { annotations: { [SELECTED_NODE]: nodeId } } })
+    .merge(signal, claimPath(record.claim), {
+      metadata: { annotations: { [SELECTED_NODE]: context.names.nameOf(nodeId) } },
+    })
     .catch(ignoring(404));
   for (const pod of await podsUsing(signal, api, record)) {
     await api

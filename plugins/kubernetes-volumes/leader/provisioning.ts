@@ -40,7 +40,8 @@ export async function place(context: StepContext, { id: claimUid, claim, storage
   const { leader, workers } = context;
   const refusal = leader.settings.get().enabled ? refusalOf(claim, storageClass) : "volumes.enabled is false";
   if (refusal) throw new Error(refusal);
-  let nodeId = claim.metadata.annotations?.[SELECTED_NODE];
+  const selected = claim.metadata.annotations?.[SELECTED_NODE];
+  let nodeId = selected && (context.names.workerNamed(selected) ?? selected);
   if (nodeId === undefined) {
     const candidates = workers.all().filter(takesVolumes);
     const best = bestNode(demandOf(claim, storageClass), workers.pools(candidates));

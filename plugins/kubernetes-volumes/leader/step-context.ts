@@ -1,5 +1,6 @@
 import type { LeaderContext } from "cairn-os/plugin";
 import { type Event, type KubernetesClient, recordEvent } from "../../kubernetes-client/api.ts";
+import type { Leadership } from "../../kubernetes-cluster/api.ts";
 import type { VolumeSettings } from "../settings.ts";
 import type { Claim } from "./objects.ts";
 import type { Workers } from "./workers.ts";
@@ -18,6 +19,7 @@ export interface StepContext {
   readonly signal: AbortSignal;
   readonly leader: LeaderContext<VolumeSettings>;
   readonly api: KubernetesClient;
+  readonly names: Pick<Leadership, "nameOf" | "workerNamed">;
   readonly workers: Workers;
   readonly progress: Progress;
 }

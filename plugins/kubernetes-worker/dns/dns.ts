@@ -17,8 +17,11 @@ import {
   type Scope,
   Value,
 } from "cairn-os/plugin";
+import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { writeAtomically } from "cairn-os/plugin/files";
 import { type ApiAccess, runAgent } from "../../kubernetes-client/api.ts";
+import { type KubernetesNode, podRangesOf } from "../../kubernetes-node/api.ts";
+import settings from "../settings.ts";
 import type { FeederSettings } from "./feeder.ts";
 import feederProgram from "./feeder.ts?program";
 import { dnsPaths } from "./paths.ts";
@@ -38,10 +41,9 @@ const MAX_THREADS = 4;
 
 export interface DnsOptions {
   readonly directories: PluginDirectories;
-  /** Where pods find their name server. */
-  readonly address: string;
+  readonly node: PrivilegedNode;
+  readonly place: KubernetesNode;
   readonly access: ApiAccess;
-  readonly sandbox: boolean;
 }
 
 function parseUnboundLine(line: string): LogLine {
@@ -56,33 +58,33 @@ function probe(address: string): Promise<unknown> {
   return resolver.resolveTxt(VERSION_NAME);
 }
 
-async function runUnbound(scope: Scope, directories: PluginDirectories, settings: ServerSettings): Promise<never> {
+async function runUnbound(scope: Scope, directories: PluginDirectories, wanted: ServerSettings): Promise<never> {
   const paths = dnsPaths(directories);
-  await execute(scope, "nft", ["-f", "-"], { input: portRules(settings.address) });
+  await execute(scope, "nft", ["-f", "-"], { input: portRules(wanted.address) });
   // Without the zone, Unbound would tell pods that no Service exists.
   await poll(scope.signal, ZONE_EVERY_MS, () => existsSync(paths.zone));
-  await writeAtomically(paths.configuration, serverConfiguration(paths, settings), 0o644);
+  await writeAtomically(paths.configuration, serverConfiguration(paths, wanted), 0o644);
   return runDaemon(scope, {
     command: "unbound",
     args: ["-d", "-c", paths.configuration],
     parse: parseUnboundLine,
     oomScore: OOM_SCORE,
-    probe: () => probe(settings.address),
+    probe: () => probe(wanted.address),
   });
 }
 
-async function runFeeder(scope: Scope, { directories, address, access }: DnsOptions): Promise<never> {
+async function runFeeder(scope: Scope, { directories, place, access }: DnsOptions): Promise<never> {
   const paths = dnsPaths(directories);
-  const settings: FeederSettings = { paths, address, access };
+  const given: FeederSettings = { paths, address: place.nameServer, access };
   await mkdir(paths.root, { recursive: true });
   await chmod(paths.root, 0o755);
   await writeFile(paths.controlConfiguration, controlConfiguration(paths));
-  return runAgent(scope, { program: feederProgram, path: paths.feeder, settings, oomScore: OOM_SCORE });
+  return runAgent(scope, { program: feederProgram, path: paths.feeder, settings: given, oomScore: OOM_SCORE });
 }
 
 /** Runs cluster DNS, which needs no API server to start: until one answers, it serves the stored names. */
 export function runDns(scope: Scope, options: DnsOptions): void {
-  const { directories, address, sandbox } = options;
+  const { directories, node, place } = options;
   const forwarders = new Value<string[] | undefined>(undefined, isDeepStrictEqual);
   scope.run("resolvers", (own) => {
     own.healthy();
@@ -92,9 +94,16 @@ export function runDns(scope: Scope, options: DnsOptions): void {
   });
   scope.run("dns-records", (own) => runFeeder(own, options));
   // A sandbox may have no user but root.
-  const fixed = { address, threads: Math.min(availableParallelism(), MAX_THREADS), user: sandbox ? "" : "nobody" };
+  const user = node.sandbox ? "" : "nobody";
+  const fixed = { address: place.nameServer, threads: Math.min(availableParallelism(), MAX_THREADS), user };
+  const read = (): ServerSettings | undefined => {
+    const [servers, address] = [forwarders.get(), node.status.get().externalAddress];
+    // An EndpointSlice may not hold a link-local address, so the kube-dns Service leads to the node's own.
+    const outer = place.hasOwnCni && address ? { address, clients: [address, ...podRangesOf(place)] } : undefined;
+    return servers && { ...fixed, ...settings.read(node.view.get()?.configuration).dns, forwarders: servers, outer };
+  };
   // The runnable has the name under which it was released, because scripts ask for its logs and its state by that.
-  restartOnChange(scope, "coredns", { sources: [forwarders], read: () => forwarders.get() }, (own, servers) =>
-    runUnbound(own, directories, { ...fixed, forwarders: servers }),
+  restartOnChange(scope, "coredns", { sources: [forwarders, node.status, node.view], read }, (own, wanted) =>
+    runUnbound(own, directories, wanted),
   );
 }

@@ -1,5 +1,4 @@
-import { DNS_PORT } from "../../kubernetes-names/api.ts";
-import { SERVER_PORT } from "./unbound-files.ts";
+import { DNS_PORT, NAME_SERVER_PORT } from "../../kubernetes-names/api.ts";
 
 export const DNS_TABLE = "ip cairn-dns";
 
@@ -13,8 +12,8 @@ export const DNS_TABLE = "ip cairn-dns";
 export function portRules(address: string): string {
   const exempt = `ip daddr ${address} meta l4proto { tcp, udp } th dport ${DNS_PORT} dnat to ${address}`;
   const forBoth = (rule: (protocol: string) => string): string => ["udp", "tcp"].map(rule).join("; ");
-  const toServer = forBoth((it) => `ip daddr ${address} ${it} dport ${DNS_PORT} ${it} dport set ${SERVER_PORT}`);
-  const fromServer = forBoth((it) => `ip saddr ${address} ${it} sport ${SERVER_PORT} ${it} sport set ${DNS_PORT}`);
+  const toServer = forBoth((it) => `ip daddr ${address} ${it} dport ${DNS_PORT} ${it} dport set ${NAME_SERVER_PORT}`);
+  const fromServer = forBoth((it) => `ip saddr ${address} ${it} sport ${NAME_SERVER_PORT} ${it} sport set ${DNS_PORT}`);
   return `add table ${DNS_TABLE}
 delete table ${DNS_TABLE}
 table ${DNS_TABLE} {

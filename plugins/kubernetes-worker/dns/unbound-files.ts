@@ -1,21 +1,23 @@
 // Unbound's configuration and zone, as text.
 import { createHash } from "node:crypto";
 import { isIP } from "node:net";
-import { CLUSTER_DOMAIN } from "../../kubernetes-names/api.ts";
+import { parseEndpoint } from "cairn-os/plugin/network";
+import { CLUSTER_DOMAIN, DNS_PORT, NAME_SERVER_PORT } from "../../kubernetes-names/api.ts";
+import type { WorkerSettings } from "../settings.ts";
 import type { DnsPaths } from "./paths.ts";
 import { POD_DOMAIN, POD_NAMES } from "./pod-names.ts";
 import { type Records, TTL_SECONDS } from "./records.ts";
 
-/** Clients use port 53: see ports.ts. */
-export const SERVER_PORT = 7838;
 export const VERSION_NAME = `dns-version.${CLUSTER_DOMAIN}`;
 const SPECIFICATION_VERSION = "1.1.0";
 const NAME_SERVER = `ns.dns.${CLUSTER_DOMAIN}.`;
 /** Unbound would deny these by itself, but a site's own name servers may know them. */
 const SPECIAL_USE_ZONES = ["home.arpa", "invalid", "onion", "resolver.arpa", "service.arpa", "test"];
 
-export interface ServerSettings {
+export interface ServerSettings extends Partial<WorkerSettings["dns"]> {
   readonly address: string;
+  /** A second address, which other machines can reach too, with the only clients that are answered there. */
+  readonly outer?: { readonly address: string; readonly clients: readonly string[] } | undefined;
   readonly forwarders: readonly string[];
   readonly threads: number;
   /** Empty to stay root. */
@@ -33,14 +35,44 @@ export function controlConfiguration({ controlSocket }: DnsPaths): string {
 `;
 }
 
+function interfaces({ address, outer }: ServerSettings): string[] {
+  const own = `${address}@${NAME_SERVER_PORT}`;
+  if (!outer) return [`interface: ${own}`, "access-control: 0.0.0.0/0 allow"];
+  return [
+    ...[own, `${outer.address}@${NAME_SERVER_PORT}`].map((each) => `interface: ${each}`),
+    `interface-action: ${own} allow`,
+    ...outer.clients.map((clients) => `access-control: ${clients} allow`),
+  ];
+}
+
+function hostRecords({ hosts = {} }: ServerSettings): string[] {
+  return Object.entries(hosts).flatMap(([name, addresses]) =>
+    addresses.map(
+      (address) => `local-data: "${name}. ${TTL_SECONDS} ${isIP(address) === 4 ? "A" : "AAAA"} ${address}"`,
+    ),
+  );
+}
+
+function stubZones({ stub_domains = {} }: ServerSettings): string {
+  const target = (text: string): string => {
+    const { host, port } = parseEndpoint(text);
+    return `  forward-addr: ${host}@${isIP(text) ? DNS_PORT : port}\n`;
+  };
+  return Object.entries(stub_domains)
+    .map(([domain, servers]) => `forward-zone:\n  name: "${domain}."\n${servers.map(target).join("")}`)
+    .join("");
+}
+
+const indented = (lines: readonly string[]): string => lines.map((line) => `  ${line}\n`).join("");
+
 /**
  * The cluster's zone is not served directly but through the resolver, which follows an ExternalName wherever it leads.
  * The root is forwarded even if there is nobody to forward to, so that Unbound never asks the Internet's root servers.
  */
-export function serverConfiguration(paths: DnsPaths, { address, forwarders, threads, user }: ServerSettings): string {
+export function serverConfiguration(paths: DnsPaths, settings: ServerSettings): string {
+  const { forwarders, threads, user } = settings;
   return `server:
-  interface: ${address}@${SERVER_PORT}
-  access-control: 0.0.0.0/0 allow
+${indented(interfaces(settings))}\
   chroot: "${paths.root}"
   directory: "${paths.root}"
   username: "${user}"
@@ -70,6 +102,7 @@ ${SPECIAL_USE_ZONES.map((zone) => `  local-zone: "${zone}." nodefault\n`).join("
   local-zone: "in-addr.arpa." transparent
   local-zone: "ip6.arpa." transparent
   local-zone: "${POD_DOMAIN}." static
+${indented(hostRecords(settings))}\
   include: "${paths.localData}"
 ${controlConfiguration(paths)}\
 auth-zone:
@@ -80,6 +113,7 @@ auth-zone:
 forward-zone:
   name: "${POD_DOMAIN}."
   forward-addr: ${POD_NAMES.host}@${POD_NAMES.port}
+${stubZones(settings)}\
 forward-zone:
   name: "."
 ${forwarders.map((server) => `  forward-addr: ${server}\n`).join("")}`;

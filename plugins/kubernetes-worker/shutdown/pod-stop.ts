@@ -18,7 +18,7 @@ const LEAST_SECONDS = 2;
 
 export interface PodStopRequest extends ShutdownReporter {
   readonly api: KubernetesClient | undefined;
-  readonly nodeId: string;
+  readonly nodeName: string;
   readonly nodeAddress: string;
   readonly traits: ReadonlyMap<string, PodTraits>;
   readonly limitMs: number;
@@ -74,7 +74,7 @@ async function stopPod(
 /** The kubelet must have stopped, or it would start the containers again. */
 export async function stopPods(signal: AbortSignal, request: PodStopRequest): Promise<void> {
   if (!hasRunContainers()) return;
-  const { api, nodeId, limitMs, waitFor } = request;
+  const { api, nodeName, limitMs, waitFor } = request;
   const runtime = new ContainerRuntime();
   try {
     const containers = await withDeadline(signal, RUNTIME_MS, "containerd", (limited) =>
@@ -82,7 +82,7 @@ export async function stopPods(signal: AbortSignal, request: PodStopRequest): Pr
     );
     if (containers.length === 0) return;
     const listed = await withDeadline(signal, API_MS, "the API", async (limited) =>
-      api ? podsOn(limited, api, nodeId) : [],
+      api ? podsOn(limited, api, nodeName) : [],
     ).catch(() => []);
     const objects = new Map(listed.map((pod) => [pod.metadata.uid ?? "", pod]));
     const traits = new Map([...request.traits, ...[...objects].map(([uid, pod]) => [uid, traitsOf(pod)] as const)]);

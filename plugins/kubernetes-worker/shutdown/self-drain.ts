@@ -14,6 +14,8 @@ const AN_ANSWER = "a Kubernetes API server to answer";
 
 export interface DrainedNode {
   readonly id: string;
+  /** Of its Node object. */
+  readonly name: string;
   /** Undefined until the worker has its certificates. */
   api(): KubernetesClient | undefined;
   members(): readonly PodNetworkMember[];
@@ -30,9 +32,9 @@ interface Look {
 async function look(signal: AbortSignal, node: DrainedNode, needsCordon: boolean): Promise<Look> {
   const api = node.api();
   if (!api) throw new Error("the worker has no certificate yet");
-  const { cordonFault } = await cordon(signal, api, node.id, "shutdown");
+  const { cordonFault } = await cordon(signal, api, node.name, "shutdown");
   if (cordonFault && needsCordon) return { awaited: cordonFault, cordonFault };
-  const remaining = await evict(signal, api, node.id, "shutdown");
+  const remaining = await evict(signal, api, node.name, "shutdown");
   const pods = describeRemaining(remaining);
   const awaited = pods && cordonFault ? `${pods}, and for ${cordonFault}` : pods;
   return { awaited, cordonFault, isHeld: remaining.stopping.length === 0 };

@@ -44,7 +44,7 @@ export class PodShutdown {
     const { node, place } = needs;
     this.#scope = scope;
     this.#needs = needs;
-    const drained = { id: node.id, api: () => this.#api, members: () => place.members.get() };
+    const drained = { id: node.id, name: place.nodeName, api: () => this.#api, members: () => place.members.get() };
     node.registerWorkloads(scope, {
       drain: (signal, request) => {
         this.#owesUncordon.set(false);
@@ -91,7 +91,13 @@ export class PodShutdown {
     const stop = async (): Promise<void> => {
       await this.#kubelet?.stop();
       const { externalAddress: nodeAddress } = node.status.get();
-      const pods = { api: this.#api, nodeId: node.id, nodeAddress, traits: this.#traits, limitMs: this.#limitMs() };
+      const pods = {
+        api: this.#api,
+        nodeName: this.#needs.place.nodeName,
+        nodeAddress,
+        traits: this.#traits,
+        limitMs: this.#limitMs(),
+      };
       await stopPods(signal, { ...reporter, ...pods });
     };
     this.#stopped ??= stop().finally(() => place.hasPods.set(false));
@@ -119,7 +125,7 @@ export class PodShutdown {
         RETRY_MS,
         async () => {
           if (this.#api && this.#owesUncordon.get())
-            await liftCordon(scope.signal, this.#api, this.#needs.node.id, "shutdown");
+            await liftCordon(scope.signal, this.#api, this.#needs.place.nodeName, "shutdown");
         },
         (error) =>
           scope.problem(`the node may still be cordoned after a drain that failed; trying again: ${messageOf(error)}`),

@@ -105,11 +105,12 @@ async function start(
   session: Session,
   flags: Flags,
   path: string,
-  versionRules: CommandTools["versionRules"],
+  { versionRules, updateWarnings }: CommandTools,
 ): Promise<void> {
   const { maxUnavailable } = flags;
   const bundle = await checkBundle(path);
   await checkClusterUpdate(await versionRules(), session.client, bundle);
+  for (const warning of await updateWarnings(session.client, bundle.components)) progress(`Warning: ${warning}.`);
   const advice =
     'Unless "cairnctl cluster update status" shows that it has begun, no node is changed: run this command again.';
   const rollout = await explainingInterrupt(advice, async () => {
@@ -140,7 +141,7 @@ function action(work: (session: Session, flags: Flags) => Promise<void>) {
   };
 }
 
-export function addClusterUpdateCommands(program: Command, { versionRules }: CommandTools): void {
+export function addClusterUpdateCommands(program: Command, tools: CommandTools): void {
   const cluster = commandGroup(program, "cluster");
   const update = subcommand(
     cluster,
@@ -154,7 +155,7 @@ export function addClusterUpdateCommands(program: Command, { versionRules }: Com
     .addOption(outputOption())
     .action(function (this: Command, path: string | undefined) {
       if (path === undefined) throw new UsageError("Name a bundle, or one of status, watch, pause, resume and abort.");
-      return withSession(this, (session) => start(session, this.opts<Flags>(), path, versionRules));
+      return withSession(this, (session) => start(session, this.opts<Flags>(), path, tools));
     });
 
   const add = (name: string, summary: string): Command =>
