@@ -12,6 +12,7 @@ import { buildBusybox, Kubectl } from "../harness/kubernetes.ts";
 import { scratch } from "../harness/machines.ts";
 import { scrape } from "../harness/prometheus.ts";
 import { startRegistry } from "../harness/registry.ts";
+import { serveTime } from "../harness/time-server.ts";
 
 const configuration = await foundedWith("kubernetes.node_names=hostname");
 const cluster = await startCluster(t, { kubernetes: true, configuration });
@@ -80,4 +81,28 @@ await t.test("logs go by OTLP and plain syslog too, and a dead receiver is named
   const { body } = await scrape(local, "m1", "/metrics", cluster.context.credentials);
   t.match(body, /^cairn_log_entries_sent_total\{.*:4318.*\} [1-9]/m);
   t.match(body, /^cairn_log_entries_dropped_total\{.*:4318.*\} 0$/m);
+
+  const requests = `process.env.NODE_TLS_REJECT_UNAUTHORIZED = "0";
+    const ask = () => fetch("https://10.70.0.11:6443/api/v1/secrets?" + "x".repeat(3000), ${JSON.stringify({ headers: { authorization: `Bearer ${token}` } })});
+    (async () => { for (let count = 0; count < 600; count++) await (await ask()).text(); })()`;
+  await local.runInFabric([process.execPath, "-e", requests]);
+  const metrics = async () => (await scrape(local, "m1", "/metrics", cluster.context.credentials)).body;
+  t.ok(
+    await until("the dead one's losses", async () =>
+      /^cairn_log_entries_dropped_total\{.*:9".*\} [1-9]/m.test(await metrics()),
+    ),
+  );
+});
+
+await t.test("a node takes its proxy and CA from its parameters, and its time server from the settings", async (t) => {
+  await serveTime(t, local);
+  const unset = { "machine.proxy": undefined, "machine.trusted_cas": undefined, "logs.destinations": undefined };
+  await configure({ ...unset, "machine.time.servers": [GATEWAY] });
+  const parameters = { proxy: { https: `http://${GATEWAY}:3128` }, trustedCas: [mirror.caCertificate] };
+  await cluster.setRoles(await cluster.addNode({ parameters }), { "kubernetes-worker": true });
+  await kubectl.apply(systemPod("second", {}, { nodeName: "m2" }));
+  await kubectl.readyPods("app=second", 1);
+  t.match(await proxyLog(), /10\.70\.0\.12/);
+  const selected = async () => /Selected source (\S+)/.exec(await cairnctl("node", "logs", "m1", "network.time"))?.[1];
+  t.equal(await until("chrony to select a source", selected), GATEWAY);
 });

@@ -1,6 +1,5 @@
 // A running IPv4 cluster is given more pod addresses, and IPv6. Each test builds on those before it.
 import t from "tap";
-import { GATEWAY } from "../../local/record/address-plan.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { configuring, foundedWith } from "../harness/configuring.ts";
 import { buildBusybox, IMAGE, Kubectl } from "../harness/kubernetes.ts";
@@ -21,12 +20,10 @@ const health = () => cluster.cairnctl("cluster", "health").then(({ stdout, stder
 const webOn = async (node, count) =>
   (await kubectl.readyPods("app=web", count)).find(({ spec }) => spec.nodeName === node);
 const v6Of = ({ status }) => status.podIPs.find(({ ip }) => ip.includes(":"))?.ip;
-const network = (addresses, via) => ({ interfaces: [{ name: "eth0", addresses, routes: [{ to: "default", via }] }] });
 await local.runInFabric(["ip", "address", "add", "fd00:70::1/64", "dev", "br0", "nodad"]);
 
 await t.test("a pod range that has run out is extended", async (t) => {
-  const addresses = ["10.70.0.202/24", "fd00:70::202/64"];
-  await cluster.setRoles(await cluster.addNode({ parameters: { network: network(addresses, GATEWAY) } }), WORKER);
+  await cluster.setRoles(await cluster.addNode(), WORKER);
   const third = await cluster.addNode();
   await cluster.cairnctl("node", "role", "add", third.name, "kubernetes-worker", "--no-wait");
   await until("health to name the setting", async () => (await health()).includes("extra_pod_ranges"));
@@ -62,6 +59,8 @@ await t.test("IPv6 is added while pods run, and new pods reach each other by bot
 });
 
 await t.test("a dual-stack Service has a name, and an address from a pool, in each family", async (t) => {
+  for (const [index, { name }] of cluster.nodes.entries())
+    await local.runInSandbox(name, ["ip", "address", "add", `fd00:70::1${index}/64`, "dev", "eth0", "nodad"]);
   const pool = { name: "both", addresses: ["10.70.0.64/30", "fd00:70::a0-fd00:70::a3"] };
   await configure({ "load_balancer.pools": [pool] });
   await kubectl.apply(balanced("web", { ipFamilyPolicy: "RequireDualStack" }));

@@ -97,7 +97,7 @@ await t.test("options go to one API server at a time, and are in force when conf
 
 await t.test("a flag that the API server refuses is taken back, and only one server ever had it", async (t) => {
   const readyCounts = await watchApiServers(t);
-  const pids = () => Promise.all(nodes.map((node) => pidOf(cluster, node, "role.kubernetes-controller.apiserver")));
+  const pids = () => Promise.all(nodes.map((node) => pidOf(cluster, node, "role.kubernetes-controller.api-server")));
   const before = await pids();
   const outcome = await configuring(cluster, { "kubernetes.api_server.arguments.no-such-flag": "1" });
   t.match(outcome, { code: 1, stderr: /unknown flag: --no-such-flag.*taken back/s });
