@@ -35,10 +35,10 @@ export function binding(name: string, to: string, subjects: readonly object[], n
   return { apiVersion: `${RBAC}/v1`, kind: `${roleRef.kind}Binding`, metadata: { name, namespace }, roleRef, subjects };
 }
 
-/** The plural of each kind that Cairn keeps is made with an "s". */
+/** The plural of each kind that Cairn keeps ends in one "s". */
 function collectionOf({ apiVersion, kind, metadata: { namespace } }: ManagedObject): string {
   const group = apiVersion.includes("/") ? `/apis/${apiVersion}` : `/api/${apiVersion}`;
-  return `${group}${namespace ? `/namespaces/${namespace}` : ""}/${kind.toLowerCase()}s`;
+  return `${group}${namespace ? `/namespaces/${namespace}` : ""}/${kind.toLowerCase().replace(/s?$/, "s")}`;
 }
 
 export const pathOf = (object: ManagedObject): string => `${collectionOf(object)}/${object.metadata.name}`;

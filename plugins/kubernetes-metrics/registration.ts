@@ -43,6 +43,14 @@ const sliceOf = (addresses: readonly string[]): ManagedObject => ({
   endpoints: addresses.map((address) => ({ addresses: [address], conditions: { ready: true } })),
 });
 
+/** Before 1.34, API servers find an aggregated API by this object and not by the slice. */
+const endpointsOf = (addresses: readonly string[]): ManagedObject => ({
+  apiVersion: "v1",
+  kind: "Endpoints",
+  metadata: { name, namespace, labels: { "endpointslice.kubernetes.io/skip-mirror": "true" } },
+  subsets: [{ addresses: addresses.map((ip) => ({ ip })), ports: [{ name: "https", protocol: "TCP", port: PORT }] }],
+});
+
 const apiServiceOf = (ca: string): ManagedObject => ({
   apiVersion: "apiregistration.k8s.io/v1",
   kind: "APIService",
@@ -83,6 +91,6 @@ export async function register(
     addresses,
   );
   if (available?.status === "True" && isListed) return { by: "cairn", fault: undefined };
-  for (const object of [...SUPPORT, slice, apiService]) await restore(signal, api, object);
+  for (const object of [...SUPPORT, endpointsOf(addresses), slice, apiService]) await restore(signal, api, object);
   return { by: "cairn", fault: available?.message ?? "it is being registered" };
 }

@@ -16,7 +16,6 @@ const { archive } = await buildBusybox();
 const kubectl = await new Kubectl(cluster).connect();
 const until = (what, check) => kubectl.until(what, check);
 const get = (host, port) => kubectl.shell("client", `printf 'GET / HTTP/1.0\\r\\n\\r\\n' | nc -w 2 ${host} ${port}`);
-const health = () => cluster.cairnctl("cluster", "health").then(({ stdout, stderr }) => stdout + stderr);
 const webOn = async (node, count) =>
   (await kubectl.readyPods("app=web", count)).find(({ spec }) => spec.nodeName === node);
 const v6Of = ({ status }) => status.podIPs.find(({ ip }) => ip.includes(":"))?.ip;
@@ -25,9 +24,10 @@ await local.runInFabric(["ip", "address", "add", "fd00:70::1/64", "dev", "br0", 
 await t.test("a pod range that has run out is extended", async (t) => {
   await cluster.setRoles(await cluster.addNode(), WORKER);
   const third = await cluster.addNode();
-  await cluster.cairnctl("node", "role", "add", third.name, "kubernetes-worker", "--no-wait");
-  await until("health to name the setting", async () => (await health()).includes("extra_pod_ranges"));
+  const refusal = await cluster.cairnctl("node", "role", "add", third.name, "kubernetes-worker");
+  t.match(refusal, { code: 1, stderr: /used up.*extra_pod_ranges/ });
   await configure({ "kubernetes.extra_pod_ranges": ["10.210.0.0/20"] });
+  await cluster.setRoles(third, WORKER);
   await cluster.waitForHealth();
   await cairnctl("local", "load", archive);
   await kubectl.apply(WEB);
