@@ -22,7 +22,7 @@ settings:
       names: [kubernetes.example.com]
       authentication:
         jwt:
-          - issuer: { url: "https://sso.example.com:8443", audiences: [kubernetes] }
+          - issuer: { url: "https://sso.example.com", audiences: [kubernetes] }
             claimMappings:
               username: { claim: sub, prefix: "sso:" }
               groups: { claim: groups, prefix: "sso:" }

@@ -1,5 +1,5 @@
 // examples/company.yaml on one node, with the servers that it names in the fabric. Each test builds on those before it.
-import { readFile, writeFile } from "node:fs/promises";
+import { readdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import t from "tap";
 import { projectPath } from "../../image/project.ts";
@@ -12,6 +12,8 @@ import { buildBusybox, Kubectl } from "../harness/kubernetes.ts";
 import { scratch } from "../harness/machines.ts";
 import { scrape } from "../harness/prometheus.ts";
 import { startRegistry } from "../harness/registry.ts";
+import { S3_KEY, startS3 } from "../harness/s3-server.ts";
+import { inside } from "../harness/sandbox-insides.ts";
 import { serveTime } from "../harness/time-server.ts";
 
 const configuration = await foundedWith("kubernetes.node_names=hostname");
@@ -20,9 +22,9 @@ const { local } = cluster;
 const cairnctl = (...args) => outputOf(cluster.cairnctl(...args));
 const configure = (values) => outputOf(configuring(cluster, values));
 const mirror = await startRegistry(t, local, (await buildBusybox()).layout, "busybox");
-const proxyLog = await startProxy(t, local, ["mirror.example.com", "sso.example.com"]);
+const proxyLog = await startProxy(t, local, ["mirror.example.com", "sso.example.com", "s3.example.com"]);
 const syslog = await startSyslog(t, local);
-const token = await startSignOn(t, local, "https://sso.example.com:8443");
+const token = await startSignOn(t, local, "https://sso.example.com");
 
 const file = join(scratch, "company.yaml");
 const example = await readFile(projectPath("examples/company.yaml"), "utf8");
@@ -49,7 +51,7 @@ await t.test("a token from the provider signs kubectl in, with the rights that t
   await kubectl.run("config", "set-credentials", "ada", `--token=${token}`);
   const whoami = await until("the token to count", () => kubectl.run("--user=ada", "auth", "whoami"));
   t.match(whoami, /sso:ada.*sso:developers/s);
-  t.match(await proxyLog(), /CONNECT sso\.example\.com:8443/);
+  t.match(await proxyLog(), /CONNECT sso\.example\.com:443/);
   t.match(await until("the binding", () => kubectl.run("--user=ada", "get", "pods")), "pulled");
   t.match(await kubectl.try("--user=ada", "get", "secrets"), { code: 1, stderr: /Forbidden/ });
   await kubectl.run("config", "set-credentials", "forged", `--token=${token.slice(0, -8)}AAAAAAAA`);
@@ -92,6 +94,25 @@ await t.test("logs go by OTLP and plain syslog too, and a dead receiver is named
       /^cairn_log_entries_dropped_total\{.*:9".*\} [1-9]/m.test(await metrics()),
     ),
   );
+});
+
+await t.test("the audit log is rotated, and node logs follows it", async (t) => {
+  const directory = await inside(local, cluster.nodes[0], "/var/log/kubernetes/audit");
+  await configure({ "kubernetes.api_server.arguments": { "audit-log-maxsize": "1" } });
+  t.ok(await until("a second file", async () => (await readdir(directory)).length > 1));
+  await kubectl.run("create", "configmap", "after-rotation");
+  t.ok(await untilReceived(/^514 m1 kubernetes-controller\.audit .*after-rotation/m));
+});
+
+await t.test("a backup goes to its bucket through the proxy", async (t) => {
+  const s3 = await startS3(t, local);
+  await s3.ready();
+  await writeFile(join(scratch, "secret"), S3_KEY.secretKey);
+  await cairnctl("cluster", "backups", "credentials", S3_KEY.accessKey, "--secret-file", join(scratch, "secret"));
+  await configure({ "backup.interval_seconds": 5, "backup.s3.url": "https://s3.example.com:8443/vault/prod" });
+  await until("an upload", async () => (await s3.names()).length > 0);
+  t.match(await proxyLog(), /CONNECT s3\.example\.com:8443/);
+  await configure({ "backup.interval_seconds": undefined, "backup.s3.url": undefined });
 });
 
 await t.test("a node takes its proxy and CA from its parameters, and its time server from the settings", async (t) => {

@@ -17,10 +17,7 @@ const provider = new Provider(issuer, {
   findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, groups: ["developers"] }) }),
 });
 const pem = readFileSync(pemFile);
-await once(
-  createServer({ cert: pem, key: pem }, provider.callback()).listen(new URL(issuer).port, address),
-  "listening",
-);
+await once(createServer({ cert: pem, key: pem }, provider.callback()).listen(443, address), "listening");
 
 const cookies = new Map();
 async function visit(path, form) {

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import t from "tap";
 import { buildRoot } from "../../image/build.ts";
 import { readOwnPrograms } from "../../image/own-programs.ts";
-import { run } from "../../image/programs.ts";
+import { runFrom } from "../../image/programs.ts";
 import { cairnctl, outputOf, startCluster } from "../harness/cluster.ts";
 import { configuring } from "../harness/configuring.ts";
 import { debianTree } from "../harness/debian-programs.ts";
@@ -14,7 +14,8 @@ import { scratch } from "../harness/machines.ts";
 import { bundleWith } from "../harness/versions.ts";
 
 const { archive } = await buildBusybox();
-const runc = join(await debianTree("runc"), "usr/sbin/runc");
+const debian = await debianTree("runc");
+const runc = join(debian, "usr/sbin/runc");
 
 async function runningPod(t, options) {
   const cluster = await startCluster(t, { kubernetes: true, ...options });
@@ -31,9 +32,9 @@ await t.test("1.32 runs a pod, with Debian's runc for conda-forge's, and cannot 
   const { cluster, version } = await runningPod(t, { ...releaseOf("1.32"), ownPrograms });
   t.match(version, /^v1\.32/);
   const { components } = (await cluster.record(cluster.nodes[0])).status;
-  t.equal(components.runc, /\d+\.\d+\.\d+/.exec(await run(runc, ["--version"]))[0]);
-  const said = await cluster.local.runInSandbox("m1", ["runc", "--version"]);
-  t.equal(said.split("\n")[0], (await run(runc, ["--version"])).split("\n")[0]);
+  const [line] = (await runFrom(debian, "usr/sbin/runc", ["--version"])).split("\n");
+  t.match(line, `runc version ${components.runc}`);
+  t.match(await cluster.local.runInSandbox("m1", ["runc", "--version"]), line);
   const outcome = await cluster.cairnctl(
     "cluster",
     "update",
