@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { fingerprint } from "../../lib/pki/certificates.ts";
 import { Code, failedWith } from "../../lib/rpc/status.ts";
 import { messageOf } from "../../lib/text/errors.ts";
+import { excerpt } from "../../lib/text/text.ts";
 import {
   ClusterConfiguration,
   type ClusterHealth,
@@ -20,9 +21,11 @@ import { ownProblems } from "../session/own-problems.ts";
 import { connected, type Session } from "../session/session.ts";
 import { fingerprintOption, ownerOption } from "../session/trust-options.ts";
 
+/** A long value is cut here; `export` has it whole. */
 async function configurationText(configuration: ClusterConfiguration | null): Promise<string> {
   const { renderDocument } = await import("../../lib/parameters/render.ts");
-  return renderDocument(ClusterConfiguration, configuration ?? {}).trimEnd();
+  const settings = Object.entries(configuration?.settings ?? {}).map(([path, json]) => [path, excerpt(json, 200)]);
+  return renderDocument(ClusterConfiguration, { ...configuration, settings: Object.fromEntries(settings) }).trimEnd();
 }
 
 async function info({ client, context }: Session, { output }: OutputOptions): Promise<void> {

@@ -1,10 +1,14 @@
 // Shows how a cluster differs from what was asked for.
+import { structuredPatch } from "diff";
 import { excerpt, printable } from "../../lib/text/text.ts";
+import { yamlText } from "../../lib/text/yaml-text.ts";
 import type { ClusterChange } from "../../proto/generated/index.ts";
 import { type Format, show } from "../output/output.ts";
 import { progress } from "../output/terminal.ts";
 
 const MAX_VALUE_WIDTH = 200;
+/** Comparing takes time by the square of this. */
+const MAX_DIFFERING_LINES = 2000;
 
 const parsed = (json: string): unknown => (json === "" ? null : JSON.parse(json));
 
@@ -18,10 +22,28 @@ function itemLines(before: readonly unknown[], after: readonly unknown[]): strin
   return lines.length > 0 ? lines : ["  the order changes, or how often an item occurs"];
 }
 
+/** Of a long value, the lines of its YAML that go and come, with two on each side. */
+function yamlLines(before: unknown, after: unknown): string[] {
+  const [was = "", now = ""] = [before, after].map((value) =>
+    value === null ? "" : yamlText(value, { lineWidth: 0 }),
+  );
+  const patch = structuredPatch("", "", was, now, "", "", { context: 2, maxEditLength: MAX_DIFFERING_LINES });
+  if (!patch) return [`  over ${MAX_DIFFERING_LINES} lines change; --output json has both values`];
+  return patch.hunks.flatMap(({ lines }, index) => [
+    ...(index > 0 ? ["  ..."] : []),
+    ...lines.map((line) => `  ${line[0]} ${line.slice(1)}`),
+  ]);
+}
+
+/** Whether a value, or an item of a list, is too wide for a line. */
+const isLong = (value: unknown): boolean =>
+  [value].flat().some((item) => JSON.stringify(item).length > MAX_VALUE_WIDTH);
+
 function changeLines({ nodeId, hostname, path, before, after }: ClusterChange): string[] {
   const subject = nodeId ? `node ${hostname || nodeId}: ${path}` : path;
   if (before === after) return [`${subject}: a secret changes`];
   const [was, now] = [parsed(before), parsed(after)];
+  if (isLong(was) || isLong(now)) return [`${subject}:`, ...yamlLines(was, now)];
   if (Array.isArray(was) && Array.isArray(now)) return [`${subject}:`, ...itemLines(was, now)];
   const shown = (json: string): string => excerpt(json || "(not set)", MAX_VALUE_WIDTH);
   return [`${subject}: ${shown(before)} -> ${shown(after)}`];

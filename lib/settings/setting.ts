@@ -11,6 +11,12 @@ export type Json = string | number | boolean | null | readonly Json[] | { readon
 /** What is wrong with a value, if anything: one cause, or causes by the path below it, such as "url" or "[2].url". */
 export type Verdict = string | false | undefined | Readonly<Record<string, string | false | undefined>>;
 
+/** What `admit` is told of each node of the cluster. */
+export interface AdmittedNode {
+  readonly hostname: string;
+  readonly address: string;
+}
+
 export interface SettingOptions<T> {
   /** Its effect, in whole sentences. `explain` and editors show it. */
   readonly description?: string;
@@ -31,8 +37,8 @@ export interface SettingOptions<T> {
   readonly required?: boolean;
   /** Called only with a value of the right type that is within the limits. It must not quote a secret. */
   check?(value: T): Verdict;
-  /** Judges a change of the cluster's value on the leader, after `check`: for what is slow, or depends on `before`. */
-  admit?(value: T, before: T): Promise<Verdict> | Verdict;
+  /** Judges a change of the cluster's value on the leader, after `check`: for what is slow, or depends on more. */
+  admit?(value: T, before: T, nodes: readonly AdmittedNode[]): Promise<Verdict> | Verdict;
 }
 
 interface TextOptions {

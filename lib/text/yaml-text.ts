@@ -10,5 +10,5 @@ export function yamlText(data: unknown, options: SchemaOptions & ToStringOptions
       if (typeof value === "string" && escapeInQuotes(value) !== value) scalar.type = Scalar.QUOTE_DOUBLE;
     },
   });
-  return escapeInQuotes(document.toString(options));
+  return escapeInQuotes(document.toString({ blockQuote: "literal", ...options }));
 }

@@ -83,6 +83,11 @@ function ignoredByOlderNodes(state: ClusterState, leaves: readonly Leaf[], clust
   return [`nodes of Cairn 0.1.0, such as ${names.join(", ")}, ignore ${paths} until they are updated`];
 }
 
+const nodesOf = (state: ClusterState) =>
+  [...state.records.values()]
+    .filter(isMember)
+    .map(({ node }) => ({ hostname: node.hostname, address: node.status?.externalAddress ?? "" }));
+
 /** The cluster's record with the `wanted` values. An undefined value stands for the default. */
 export async function clusterUpdate(
   schema: SettingsSchema,
@@ -105,7 +110,7 @@ export async function clusterUpdate(
   const faults = newFaults(schema, before, after);
   for (const leaf of faults.length > 0 ? [] : leaves) {
     const [value, earlier] = [after, before].map((each) => completed(leaf.setting, valueIn(each, leaf)));
-    const verdict = await leaf.setting.admit?.(value, earlier);
+    const verdict = await leaf.setting.admit?.(value, earlier, nodesOf(state));
     faults.push(...faultsFrom(leaf.path, () => verdict));
   }
   const rebooting = leaves.filter(({ setting }) => setting.trial === "boot");

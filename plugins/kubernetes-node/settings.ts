@@ -86,6 +86,16 @@ const mirror = setting.record(
   },
 );
 
+/** A range that is added cannot be taken away again. */
+function holdsNoNode(
+  range: string | undefined,
+  _before: unknown,
+  nodes: readonly { hostname: string; address: string }[],
+) {
+  const node = nodes.find(({ address }) => range && isWithin(range, address));
+  return node && `${range} holds ${node.address}, the address of ${node.hostname}`;
+}
+
 export const MAX_SHUTDOWN_GRACE_SECONDS = 3600;
 
 export const kubernetesSettings = defineSettings(
@@ -113,9 +123,10 @@ export const kubernetesSettings = defineSettings(
         "Further IPv4 ranges, for nodes that find pod_range used up. One can be added at the end at any time.",
       trial: "live",
       maxItems: 16,
-      admit: (ranges, before) =>
-        before.some((range, index) => ranges[index] !== range) &&
-        `nodes may have prefixes of ${before.join(", ")}; add after those`,
+      admit: (ranges, before, nodes) =>
+        before.some((range, index) => ranges[index] !== range)
+          ? `nodes may have prefixes of ${before.join(", ")}; add after those`
+          : ranges.map((range) => holdsNoNode(range, "", nodes)).find(Boolean),
     }),
     pod_range_v6: setting.text({
       description:
@@ -123,12 +134,14 @@ export const kubernetesSettings = defineSettings(
       fixed: true,
       trial: "live",
       check: (range) => rangeFault(range, 16, 96, 6),
+      admit: holdsNoNode,
     }),
     service_range_v6: setting.text({
       description: "Lets Services have IPv6 addresses: a range from /108 to /124, such as fd00:96::/112.",
       fixed: true,
       trial: "live",
       check: (range) => rangeFault(range, 108, 124, 6),
+      admit: holdsNoNode,
     }),
     node_names: setting.choice(["id", "hostname"], {
       description: "What a Node object is named by.",

@@ -26,6 +26,8 @@ await t.test("a pod range that has run out is extended", async (t) => {
   const third = await cluster.addNode();
   const refusal = await cluster.cairnctl("node", "role", "add", third.name, "kubernetes-worker");
   t.match(refusal, { code: 1, stderr: /used up.*extra_pod_ranges/ });
+  const overlapping = await configuring(cluster, { "kubernetes.extra_pod_ranges": ["10.70.0.0/16"] });
+  t.match(overlapping, { code: 1, stderr: /holds 10\.70\.0\.1\d, the address of m\d/ });
   await configure({ "kubernetes.extra_pod_ranges": ["10.210.0.0/20"] });
   await cluster.setRoles(third, WORKER);
   await cluster.waitForHealth();

@@ -40,7 +40,7 @@ await t.test("1.32 runs a pod, with Debian's runc for conda-forge's, and cannot 
     "update",
     await bundleWith({ ...components, kubernetes: "1.34.3" }),
   );
-  t.match(outcome, { code: 1, stderr: /one minor version/ });
+  t.match(outcome, { code: 1, stderr: /cannot skip a minor version/ });
 });
 
 await t.test("1.33 runs a pod, and an update warns of an API in use that 1.34 has removed", async (t) => {

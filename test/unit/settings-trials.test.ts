@@ -1,4 +1,5 @@
 import t from "tap";
+import { changesText } from "../../cli/settings/changes.ts";
 import { nextStep } from "../../plugins/cairn-cluster-file/trials/turns.ts";
 import { kernelArgumentFault, sysctlFault, sysctlPath } from "../../plugins/cairn-machine/checks.ts";
 import { trialEntries } from "../../plugins/cairn-machine/kernel-arguments.ts";
@@ -49,4 +50,11 @@ t.test("a trial of kernel arguments has one boot, and an entry with the present 
   t.strictSame(Object.keys(entries), ["k.efi.1.conf", "k.efi.2+1.conf"]);
   t.match(entries["k.efi.1.conf"], /^options quiet cairn\.arguments=0 old$/m);
   t.match(entries["k.efi.2+1.conf"], /^options quiet cairn\.trial=60 cairn\.arguments=\w{12} new$/m);
+});
+
+t.test("a change deep in a long value is shown as its lines", async (t) => {
+  const manifests = (image) =>
+    JSON.stringify([{ name: "a", content: `${"# filler\n".repeat(50)}image: ${image}\nend\n` }]);
+  const text = changesText([{ path: "settings.m", before: manifests("old"), after: manifests("new") }]);
+  t.equal(text.replace(/ +/g, " "), "settings.m:\n # filler\n # filler\n - image: old\n + image: new\n end");
 });
