@@ -11,8 +11,11 @@ import type { BuiltImage } from "./build.ts";
 import { cached, sha256, sources } from "./cache.ts";
 import { type Job, run } from "./programs.ts";
 
-/** Machine code repeats in short runs, hence the match length. Higher levels take minutes for a few percent. */
-const LEVEL = ["-10", "--zstd=minMatch=4"];
+/**
+ * Machine code repeats in short runs. Only the optimal parser takes matches of three bytes, and this is its quickest
+ * search. It saves 3% over level 10 in four times its time.
+ */
+const LEVEL = ["-10", "--zstd=minMatch=3,strategy=7,searchLog=1,targetLength=12,chainLog=20,hashLog=20"];
 
 interface Extent {
   path: string;
