@@ -135,7 +135,7 @@ t.test("the dashboard follows the cluster through keys, a resize and the loss of
     /2\/2 nodes up {2}leader: m1/,
     /^> m1 \* +healthy .* consensus$/m,
     /Services of m1/,
-    /─ etcd +healthy/,
+    /─ resolver +healthy/,
   );
   await terminal.press("Down", "Tab");
   await terminal.shows(/^> m2 /m, /Logs of m2/, /log-archive: logs are stored again/);
