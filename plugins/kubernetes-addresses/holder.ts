@@ -27,7 +27,10 @@ export interface HolderOptions extends AnnouncerOptions {
 interface Tenure {
   /** In seconds since 1970. */
   readonly deadline: number;
-  /** Counts the renewals since the address came here, or since its deadline last passed. */
+  /**
+   * Counts the renewals since the address came here. A late one does not begin the count again: no other node has had
+   * the address meanwhile, and the further broadcasts would keep a busy node late.
+   */
   readonly renewals: number;
 }
 
@@ -142,8 +145,7 @@ export class AddressHolder {
       if (this.#tenures.delete(address)) log.warn("lost %s to another node", address);
       return;
     }
-    const isUnbroken = before && before.deadline * 1000 > Date.now();
-    const renewals = isUnbroken ? before.renewals + 1 : 0;
+    const renewals = before ? before.renewals + 1 : 0;
     this.#tenures.set(address, { deadline, renewals });
     if (BROADCAST.atSeconds.includes(renewals) || renewals % BROADCAST.everySeconds === 0)
       this.#toBroadcast.add(address);
