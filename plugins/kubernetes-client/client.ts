@@ -11,6 +11,11 @@ import type { Metadata } from "./metadata.ts";
 
 const SILENCE_MS = 15_000;
 const WATCH_SECONDS = 300;
+/**
+ * A silent watch is ended without an error, and the next call shows whether the server is gone. From 1.34 on a bookmark
+ * comes every minute, but an earlier server sends none for a collection that does not change.
+ */
+const WATCH_SILENCE_MS = 90_000;
 const PAGE = 500;
 const METADATA_ONLY = (kind: string): string => `application/json;as=${kind};g=meta.k8s.io;v=v1`;
 const JSON_TYPE = "application/json";
@@ -162,11 +167,14 @@ export class KubernetesClient {
       method: "GET",
       path: withQuery(collection, query),
       headers: { accept },
-      // A bookmark comes every minute.
-      silenceMs: 90_000,
+      silenceMs: WATCH_SILENCE_MS,
     });
+    let wasSilent = false;
+    events.socket.prependOnceListener("timeout", () => (wasSilent = true));
     try {
       for await (const line of createInterface({ input: events })) yield JSON.parse(line);
+    } catch (error) {
+      if (!wasSilent) throw error;
     } finally {
       events.destroy();
     }
