@@ -16,7 +16,7 @@ import { parseSettings } from "../settings/assignments.ts";
 import { showChanges, showWarnings } from "../settings/changes.ts";
 import { clusterDeclarations, needsUpdate, requireDeclarations } from "../settings/declarations.ts";
 import { assignmentsOf, isReleased, type Operand, releasedOperand, splitOperand } from "../settings/operands.ts";
-import { followingTrial, hasTrial } from "../settings/trials.ts";
+import { followingTrial } from "../settings/trials.ts";
 
 async function changeSettings(
   session: Session,
@@ -34,7 +34,7 @@ async function changeSettings(
     return response;
   };
   const paths = assignments.map(({ path }) => path);
-  return hasTrial(root, paths) ? followingTrial(session, change) : change();
+  return followingTrial(session, root, paths, change);
 }
 
 async function configureByMask({ client }: Session, operands: readonly string[]): Promise<ClusterConfiguration> {

@@ -8,7 +8,7 @@ import type { Session } from "../session/session.ts";
 import { changesText, showWarnings } from "./changes.ts";
 import { type ParsedFile, readClusterFile } from "./cluster-file.ts";
 import { requireDeclarations } from "./declarations.ts";
-import { followingTrial, hasTrial } from "./trials.ts";
+import { followingTrial } from "./trials.ts";
 
 /** Leaves room for the request's other fields. */
 const MAX_DOCUMENT_BYTES = MAX_REQUEST_BYTES - 1024;
@@ -56,7 +56,7 @@ export async function planApply(session: Session, parsed: ParsedFile): Promise<P
       await confirmRoles(changes, yes);
       const paths = changes.flatMap(({ path }) => /^settings\.(.+)/.exec(path)?.[1] ?? []);
       const change = () => explainingInterrupt(INTERRUPTED, () => send({ planId }));
-      const { unfinished } = await (hasTrial(root, paths) ? followingTrial(session, change) : change());
+      const { unfinished } = await followingTrial(session, root, paths, change);
       if (unfinished.length === 0) return;
       const next = 'The rest is applied. The cluster keeps trying, and "cairnctl cluster health" shows what is left.';
       throw new Error([...unfinished.slice(0, 20), next].join("\n"));

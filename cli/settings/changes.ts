@@ -1,6 +1,6 @@
 // Shows how a cluster differs from what was asked for.
 import { structuredPatch } from "diff";
-import { excerpt, printable } from "../../lib/text/text.ts";
+import { printable } from "../../lib/text/text.ts";
 import { yamlText } from "../../lib/text/yaml-text.ts";
 import type { ClusterChange } from "../../proto/generated/index.ts";
 import { type Format, show } from "../output/output.ts";
@@ -45,7 +45,7 @@ function changeLines({ nodeId, hostname, path, before, after }: ClusterChange): 
   const [was, now] = [parsed(before), parsed(after)];
   if (isLong(was) || isLong(now)) return [`${subject}:`, ...yamlLines(was, now)];
   if (Array.isArray(was) && Array.isArray(now)) return [`${subject}:`, ...itemLines(was, now)];
-  const shown = (json: string): string => excerpt(json || "(not set)", MAX_VALUE_WIDTH);
+  const shown = (json: string): string => json || "(not set)";
   return [`${subject}: ${shown(before)} -> ${shown(after)}`];
 }
 

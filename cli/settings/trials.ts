@@ -14,15 +14,21 @@ const INTERRUPTED =
   'The nodes go on trying the settings, but a cluster of one node takes them back. "cairnctl cluster health --wait" follows that.';
 
 /** `paths` are those of settings, of groups of them, or of keys of maps. */
-export function hasTrial(root: Group, paths: readonly string[]): boolean {
+function hasTrial(root: Group, paths: readonly string[]): boolean {
   const touches = (a: string, b: string): boolean => `${a}.`.startsWith(`${b}.`) || b.startsWith(`${a}.`);
   return leavesOf("", root.fields).some(
     ({ path, setting }) => setting.trial && paths.some((each) => touches(each, path)),
   );
 }
 
-/** Makes a change, and throws if its trial fails. */
-export async function followingTrial<T>({ client }: Session, change: () => Promise<T>): Promise<T> {
+/** Makes a change of these paths, and throws if it has a trial which fails. */
+export async function followingTrial<T>(
+  { client }: Session,
+  root: Group,
+  paths: readonly string[],
+  change: () => Promise<T>,
+): Promise<T> {
+  if (!hasTrial(root, paths)) return change();
   const before = await client.unary(SettingsRpc.getSettingsProgress, {});
   const result = await change();
   const patience = { ms: PATIENCE_MS, onProgress: progress };
