@@ -12,6 +12,7 @@ import { debianTree, imageOf } from "../harness/debian-programs.ts";
 import { Kubectl, releaseOf } from "../harness/kubernetes.ts";
 import { scratch, waitFor } from "../harness/machines.ts";
 import { addressOf } from "../harness/moving-addresses.ts";
+import { askAnyNode, deployReplicas, keepAsking } from "../harness/serving.ts";
 import { inApp, podUsing } from "../harness/volumes.ts";
 
 const SLOW_MS = 15 * 60_000;
@@ -32,7 +33,10 @@ await cairnctl("node", "role", "add", "m2", "kubernetes-worker");
 await cluster.waitForHealth(SLOW_MS);
 await cairnctl("local", "load", image);
 const kubectl = await new Kubectl(cluster).connect();
+// The database begins on m2, so that every run takes the same course.
+await kubectl.run("cordon", cluster.nodes[0].nodeId);
 await installDatabase(kubectl);
+await kubectl.run("uncordon", cluster.nodes[0].nodeId);
 const client = new DatabaseClient(cluster, await addressOf(kubectl, "shop"));
 await client.startWriting(t, SLOW_MS);
 
@@ -96,16 +100,24 @@ await t.test("no acknowledged row is lost when the database's node reboots", asy
   t.same(await client.lostRows(SLOW_MS), []);
 });
 
-await t.test("no acknowledged row is lost when the cluster is updated to Kubernetes 1.34", async (t) => {
-  await cluster.waitForHealth(SLOW_MS);
-  const kubelets = async () => (await kubectl.get("nodes")).items.map(({ status }) => status.nodeInfo.kubeletVersion);
-  t.match(await kubelets(), [/^v1\.33/, /^v1\.33/]);
-  await cairnctl("cluster", "update", bundle, "--wait", "40m");
-  t.match(await kubelets(), [/^v1\.34/, /^v1\.34/]);
-  t.same(
-    (await cluster.json("node", "list")).map(({ status }) => status.version),
-    ["2", "2"],
-  );
-  t.same(await client.lostRows(SLOW_MS), []);
-  console.error(`# ${client.acknowledged.length} rows were acknowledged`);
-});
+await t.test(
+  "an update to Kubernetes 1.34 loses no acknowledged row, and a web server serves throughout",
+  async (t) => {
+    await cluster.waitForHealth(SLOW_MS);
+    const kubelets = async () => (await kubectl.get("nodes")).items.map(({ status }) => status.nodeInfo.kubeletVersion);
+    t.match(await kubelets(), [/^v1\.33/, /^v1\.33/]);
+    await deployReplicas(kubectl, "registry.invalid/postgresql:17");
+    await kubectl.until("the web server to answer", () => askAnyNode(cluster));
+    const { pods, unanswered } = keepAsking(t, cluster);
+    await cairnctl("cluster", "update", bundle, "--wait", "40m");
+    t.same(unanswered, []);
+    t.ok(pods.size > 2, "a pod that was made during the update has answered");
+    t.match(await kubelets(), [/^v1\.34/, /^v1\.34/]);
+    t.same(
+      (await cluster.json("node", "list")).map(({ status }) => status.version),
+      ["2", "2"],
+    );
+    t.same(await client.lostRows(SLOW_MS), []);
+    console.error(`# ${client.acknowledged.length} rows were acknowledged`);
+  },
+);
