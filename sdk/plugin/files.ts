@@ -1,4 +1,6 @@
 // cairn-os/plugin/files: files and stored records that survive a power cut, and the mounts and devices that hold them.
+
+export { type Bytes, filter } from "../../init/runtime/filter.ts";
 export { dmsetup, shareDevice, sysfsOf, unshareDevice } from "../../init/storage/shared-device.ts";
 export {
   readIfPresent,

@@ -1,9 +1,9 @@
 import { sleep } from "cairn-os/plugin";
 import { channelTo, type PrivilegedNode, requireControlPlane } from "cairn-os/plugin/control-plane";
+import { type Bytes, filter } from "cairn-os/plugin/files";
 import { type ImportVolumeRequest, NodeVolumesRpc, type VolumeDataRpc } from "cairn-os/plugin/messages";
 import { type Call, Code, type Handlers, RpcError, refuseFaults } from "cairn-os/plugin/rpc";
 import type { Copies } from "./copies.ts";
-import { type Bytes, filter } from "./filter.ts";
 import type { Transfers } from "./transfers.ts";
 
 const PROGRESS_MS = 500;

@@ -1,10 +1,10 @@
 // A volume's content as it travels: in pieces, each with its place in the whole.
 import { open } from "node:fs/promises";
+import type { Bytes } from "cairn-os/plugin/files";
 import type { VolumePiece } from "cairn-os/plugin/messages";
 import { Code, RpcError } from "cairn-os/plugin/rpc";
 import { formatSize } from "cairn-os/plugin/text";
 import { MIB } from "../names.ts";
-import type { Bytes } from "./filter.ts";
 
 export const PIECE_BYTES = 256 * 1024;
 const ZEROS = Buffer.alloc(PIECE_BYTES);

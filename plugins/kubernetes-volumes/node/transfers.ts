@@ -3,12 +3,12 @@ import { createReadStream } from "node:fs";
 import { mkdir, rename, rm, rmdir } from "node:fs/promises";
 import { join } from "node:path";
 import { execute } from "cairn-os/plugin";
+import { type Bytes, filter } from "cairn-os/plugin/files";
 import { Code, RpcError } from "cairn-os/plugin/rpc";
 import { hasCode, messageOf } from "cairn-os/plugin/text";
 import { MIB } from "../names.ts";
 import type { Copies, Copy } from "./copies.ts";
 import { isMounted } from "./devices.ts";
-import { type Bytes, filter } from "./filter.ts";
 import { formatImage, makeImage, release, removeImage, syncImage } from "./images.ts";
 import { dataOf, numbered, PIECE_BYTES, type Piece, toItsEnd, withoutZeros, writePieces } from "./pieces.ts";
 
