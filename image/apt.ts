@@ -19,8 +19,9 @@ export async function openArchive(directory: string, { onProgress, signal }: Job
   onProgress("Reading Debian's package index");
   const root = join(directory, "apt");
   const options = ["--mode=chrootless", "--variant=extract", "--architectures=amd64", "--format=directory"];
+  const components = "--components=main,non-free-firmware";
   const skipped = ["--skip=cleanup", "--skip=check/chrootless", '--aptopt=APT::Sandbox::User "root"'];
-  await run("mmdebstrap", [...options, ...skipped, SUITE, root], { signal });
+  await run("mmdebstrap", [...options, components, ...skipped, SUITE, root], { signal });
   const provides = ASSUMED.map((name) => `${name} (= 99:0)`).join(", ");
   const status = `Package: assumed\nStatus: install ok installed\nVersion: 1\nArchitecture: amd64\nProvides: ${provides}\n`;
   await mkdir(join(root, "var/lib/dpkg"), { recursive: true });

@@ -3,6 +3,8 @@ import { readFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { VERSION_PATTERN } from "../lib/formats/slot-entries.ts";
 import { excerpt } from "../lib/text/text.ts";
+import { firmwarePackages } from "./additions/firmware.ts";
+import { readPluginFiles } from "./additions/plugin-files.ts";
 import { pluginsNamedBy, readBuiltInPlugins, readPackages } from "./built-in-plugins.ts";
 import { hold } from "./cache.ts";
 import { unpackConda } from "./conda.ts";
@@ -27,6 +29,8 @@ export interface BuildOptions extends Job, PluginChoice {
   /** Other releases of conda-forge's packages, as the plugins' `condaAlternatives` name them. */
   alternatives?: readonly string[] | undefined;
   ownPrograms?: readonly OwnProgram[] | undefined;
+  /** Debian packages, all of whose firmware the image is to carry. */
+  firmware?: readonly string[] | undefined;
   /** Refuse, instead of carrying on, when a locked version is no longer served. */
   strict?: boolean | undefined;
   /** A path, such as a local cluster's directory. While it exists, the result is not pruned from the cache. */
@@ -89,7 +93,8 @@ async function buildFoundation(options: BuildOptions): Promise<Foundation> {
   if (problem) throw new Error(problem);
   const init = resolve(options.init ?? projectPath("dist/init"));
   if (!existsSync(init)) throw new Error(`The init bundle ${init} does not exist. Run: node esbuild.config.mjs`);
-  const { extra = [], extraModules = [], without = [], leftOut = [], ownPrograms = [] } = options;
+  const extra = [...(options.extra ?? []), ...firmwarePackages(options.firmware ?? [])];
+  const { extraModules = [], extraRoots = [], without = [], leftOut = [], ownPrograms = [] } = options;
   const plugins = (await readBuiltInPlugins()).filter(({ name }) => !leftOut.includes(name));
   const listed = [...(await readCorePackages()), ...plugins.flatMap(({ packages }) => packages)];
   const wanted = [...listed, ...extra].map((each) => ({
@@ -101,8 +106,15 @@ async function buildFoundation(options: BuildOptions): Promise<Foundation> {
   const supply = { debian, conda: await unpackConda(withAlternatives(lock, options.alternatives ?? []), options) };
   const modules = [...(await readModules()).root, ...plugins.flatMap((each) => each.modules), ...extraModules];
   const containerImages = plugins.flatMap((each) => each.containerImages);
-  const base = await buildBase(supply, { wanted, modules, containerImages, ownPrograms }, options);
+  const roots = [...plugins.flatMap((each) => each.roots), ...extraRoots];
+  const pluginFiles = (await Promise.all(roots.map(readPluginFiles))).flat();
+  const base = await buildBase(supply, { wanted, modules, containerImages, ownPrograms, pluginFiles }, options);
   return { version, init, wanted, supply, base, root: await buildTree(base, version, options) };
+}
+
+/** The tree of Debian's locked packages, for a program that is not in the image. */
+export async function unpackedDebian(job: Job): Promise<string> {
+  return (await unpackDebian((await readCurrentLock(await readPackages())).debian, false, job)).tree;
 }
 
 /** Builds the root file system for the sandbox, or finds it in the cache. Several processes may call this at once. */
@@ -118,8 +130,8 @@ export async function buildImage(options: BuildOptions): Promise<BuiltImage> {
   const { version, init, wanted, supply, root } = foundation;
   const debian = supply.debian.tree;
   const base = await buildBaseSystem(debian, foundation.base, options);
-  const initramfs = await buildInitramfs(supply, wanted, options);
-  const disk = await buildDisk({ debian, tree: join(root, "tree"), base, version, initramfs, init }, options);
+  const archives = await buildInitramfs(supply, wanted, options);
+  const disk = await buildDisk({ debian, tree: join(root, "tree"), base, version, archives, init }, options);
   if (options.heldBy) await hold(disk, options.heldBy);
   const system: System = JSON.parse(await readFile(join(disk, "system.json"), "utf8"));
   const files = {

@@ -13,6 +13,8 @@ export interface BuiltInPlugin {
   readonly condaAlternatives: readonly string[];
   readonly modules: readonly string[];
   readonly containerImages: readonly EmbeddedImage[];
+  /** Its directory of files for the root, if it has one. */
+  readonly roots: readonly string[];
   /** Plugins without which it makes no sense, although it imports nothing of theirs. */
   readonly requires: readonly string[];
 }
@@ -36,7 +38,8 @@ async function readBuiltIn(name: string): Promise<BuiltInPlugin> {
       take: [],
     })),
   ];
-  return { name, packages: [...packages, ...further], condaAlternatives, modules, containerImages, requires };
+  const roots = cairn.root ? [projectPath("plugins", name, cairn.root)] : [];
+  return { name, roots, packages: [...packages, ...further], condaAlternatives, modules, containerImages, requires };
 }
 
 export async function readBuiltInPlugins(): Promise<BuiltInPlugin[]> {

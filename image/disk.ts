@@ -4,6 +4,7 @@ import { IMAGE_BYTES, SLOT_A } from "../lib/formats/disk-layout.ts";
 import { cached, sha256, sources } from "./cache.ts";
 import { INIT_FILES, installInit } from "./code-cache.ts";
 import { createEsp } from "./esp.ts";
+import type { BootArchives } from "./initramfs.ts";
 import { writePartitionTable } from "./partition-table.ts";
 import { type Job, run } from "./programs.ts";
 import { linkTree, MANIFEST_PATH, OS_RELEASE_PATH } from "./root.ts";
@@ -18,7 +19,7 @@ export interface DiskParts {
   /** A file system with all of `tree` that is the same in every version. */
   base: string;
   version: string;
-  initramfs: string;
+  archives: BootArchives;
   init: string;
 }
 
@@ -29,11 +30,11 @@ const RECIPE = ["disk", "code-cache", "esp", "partition-table", "system", "unifi
 /** The cache entry that holds cairn.raw, kernel.efi, manifest.json and system.json. */
 export async function buildDisk(parts: DiskParts, job: Job): Promise<string> {
   const bundle = await readFile(parts.init, "utf8");
-  const stages = [parts.tree, parts.initramfs].map((path) => basename(dirname(path)));
+  const stages = [parts.tree, parts.archives.initramfs].map((path) => basename(dirname(path)));
   const inputs = [
     stages,
     sha256(bundle),
-    await sources("lib/formats/disk-layout.ts", "lib/formats/slot-entries.ts", ...RECIPE),
+    await sources("lib/formats/disk-layout.ts", "lib/formats/slot-entries.ts", "lib/formats/disk-setup.ts", ...RECIPE),
   ];
   return cached("disk", inputs, job, async (directory) => {
     job.onProgress("Building the disk image");
@@ -51,7 +52,7 @@ export async function buildDisk(parts: DiskParts, job: Job): Promise<string> {
     const system = await buildSystem(parts.debian, { base: parts.base, tree, additions }, slot, job);
     const placement = [`seek=${SLOT_A.startBytes}`, "oflag=seek_bytes", "conv=notrunc,sparse"];
     await run("dd", [`if=${slot}`, `of=${image}`, "bs=1M", ...placement], job);
-    const kernel = await buildUnifiedKernel(parts.debian, { system, initramfs: parts.initramfs }, scratch);
+    const kernel = await buildUnifiedKernel(parts.debian, { system, ...parts.archives }, scratch);
     await createEsp(image, parts.version, { loader: bootLoader(parts.debian), kernel });
     await rename(kernel, join(directory, "kernel.efi"));
     await writeFile(join(directory, "system.json"), JSON.stringify(system));

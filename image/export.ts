@@ -3,12 +3,14 @@ import { join } from "node:path";
 import type { KeyPair } from "../lib/pki/identity.ts";
 import type { BuiltImage } from "./build.ts";
 import { writeBundle } from "./bundle.ts";
+import { writeIso } from "./media/iso.ts";
 import { type Job, run } from "./programs.ts";
 
 export interface ExportedImage {
   version: string;
   raw: string;
   qcow2: string;
+  iso: string;
   bundle: string;
   manifest: string;
 }
@@ -27,13 +29,20 @@ export async function exportImage(
 ): Promise<ExportedImage> {
   const { version } = image;
   const named = (extension: string): string => join(directory, `cairn-${version}.${extension}`);
-  const files = { raw: named("raw"), qcow2: named("qcow2"), bundle: named("bundle"), manifest: named("manifest.json") };
-  job.onProgress(`Writing the raw and qcow2 images and the update bundle to ${directory}`);
+  const files = {
+    raw: named("raw"),
+    qcow2: named("qcow2"),
+    iso: named("iso"),
+    bundle: named("bundle"),
+    manifest: named("manifest.json"),
+  };
+  job.onProgress(`Writing the raw, qcow2 and ISO images and the update bundle to ${directory}`);
   await mkdir(directory, { recursive: true });
   const scratch = await mkdtemp(join(directory, ".cairn-"));
   try {
     await copySparse(image.raw, join(scratch, "raw"), job);
     await run("qemu-img", ["convert", "-f", "raw", "-O", "qcow2", image.raw, join(scratch, "qcow2")], job);
+    await writeIso(image.raw, join(scratch, "iso"), job);
     await writeBundle(image, signer, join(scratch, "bundle"), job);
     await copySparse(image.manifest, join(scratch, "manifest"), job);
     for (const [name, path] of Object.entries(files)) await rename(join(scratch, name), path);

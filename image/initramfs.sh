@@ -1,5 +1,6 @@
 #!/usr/bin/busybox sh
 # PID 1 of the initramfs: finds the disk that the firmware booted, mounts its slot under dm-verity and hands over to /init.
+# A kernel that no boot loader has started is that of an installation medium, whose system is a file.
 # Starting a program is slow under emulation, so the usual path starts few.
 
 export PATH=/usr/bin:/usr/sbin
@@ -85,6 +86,25 @@ find_disk() {
   done
 }
 
+# Mounts the ISO that holds this kernel's system. A network boot has put the same files there already.
+find_medium() {
+  local path round=0
+  modprobe -a loop isofs
+  until [ -e /medium/cairn/system ]; do
+    round=$((round + 1))
+    [ $round = 10 ] && say "Waiting for the installation medium."
+    [ $round = 90 ] && fail "The installation medium did not appear. Write the ISO to it unchanged, as dd does."
+    [ $round = 1 ] || sleep 1
+    load_drivers pci virtio vmbus xen acpi platform usb scsi mmc
+    for path in /sys/block/*; do
+      disk=${path##*/}
+      mount -t iso9660 -o ro "/dev/$disk" /medium 2>/dev/null || continue
+      head -c 262144 /medium/cairn/kernel.efi 2>/dev/null | grep -q "cairn.verity=$verity" && return
+      umount /medium
+    done
+  done
+}
+
 # Maps the slot as /dev/mapper/$1. Further words are dm-verity's options.
 map_slot() {
   local name=$1 blocks=${verity%:*}
@@ -149,35 +169,54 @@ read -r command_line </proc/cmdline
 verity=${command_line#*cairn.verity=}
 verity=${verity%% *}
 
-# A variable is four bytes of attributes, then its value; these two are UTF-16.
-selected=$(tr -dc '0-9a-z-' <$EFI/LoaderEntrySelected-$SYSTEMD)
-IFS=- read -r _ generation slot _ <<END
+# Sets $disk, $slot and $device, and gives up a slot that is damaged.
+choose_slot() {
+  # A variable is four bytes of attributes, then its value; these two are UTF-16.
+  selected=$(tr -dc '0-9a-z-' <$EFI/LoaderEntrySelected-$SYSTEMD)
+  IFS=- read -r _ generation slot _ <<END
 $selected
 END
-case $slot in
-a) partition=2 ;;
-b) partition=3 ;;
-*) fail "The boot loader did not say which slot it started. Boot from the disk, in UEFI mode." ;;
-esac
-esp=$(tr -dc '0-9A-Fa-f-' <$EFI/LoaderDevicePartUUID-$SYSTEMD | tr a-f A-F)
-[ -n "$esp" ] || fail "The boot loader did not say which disk it ran from. Boot from the disk, in UEFI mode."
-entry=$(hexdump -e '1/4 "%x " 1/2 "%04X"' $EFI/BootCurrent-$GLOBAL 2>/dev/null)
-boot_entry=$(hexdump -v -e '1/1 "%02x"' "$EFI/Boot${entry#* }-$GLOBAL" 2>/dev/null)
+  case $slot in
+  a) partition=2 ;;
+  b) partition=3 ;;
+  *) fail "The boot loader did not say which slot it started. Boot from the disk, in UEFI mode." ;;
+  esac
+  esp=$(tr -dc '0-9A-Fa-f-' <$EFI/LoaderDevicePartUUID-$SYSTEMD | tr a-f A-F)
+  [ -n "$esp" ] || fail "The boot loader did not say which disk it ran from. Boot from the disk, in UEFI mode."
+  entry=$(hexdump -e '1/4 "%x " 1/2 "%04X"' $EFI/BootCurrent-$GLOBAL 2>/dev/null)
+  boot_entry=$(hexdump -v -e '1/1 "%02x"' "$EFI/Boot${entry#* }-$GLOBAL" 2>/dev/null)
 
-find_disk
-case $disk in *[0-9]) partitions=/dev/${disk}p ;; *) partitions=/dev/$disk ;; esac
-device=$partitions$partition
+  find_disk
+  case $disk in *[0-9]) partitions=/dev/${disk}p ;; *) partitions=/dev/$disk ;; esac
+  device=$partitions$partition
 
-# A changed block panics the kernel, which leaves its log in the firmware until an init has read it. So after any panic
-# the whole slot is checked first.
-set -- $EFI/dump-type0-*
-[ ! -e "$1" ] || slot_is_whole || give_up_slot
-[ ! -e $EFI/LoaderBootCountPath-$SYSTEMD ] || arm_watchdog
+  # A changed block panics the kernel, which leaves its log in the firmware until an init has read it. So after any panic
+  # the whole slot is checked first.
+  set -- $EFI/dump-type0-*
+  [ ! -e "$1" ] || slot_is_whole || give_up_slot
+  [ ! -e $EFI/LoaderBootCountPath-$SYSTEMD ] || arm_watchdog
+}
+
+if [ -e $EFI/LoaderEntrySelected-$SYSTEMD ]; then
+  choose_slot
+else
+  find_medium
+  device=$(losetup -f)
+  losetup -r "$device" /medium/cairn/system
+fi
 map_slot cairn-root panic_on_corruption && mount -t erofs -o ro /dev/mapper/cairn-root /root ||
   fail "The system on $device cannot be mounted."
 
 umount $EFI
 mount -t tmpfs -o nosuid,nodev,mode=755 run /root/run
+if [ -n "$slot" ]; then
+  export CAIRN_BOOT_DISK=$disk CAIRN_BOOT_SLOT=$slot
+else
+  # switch_root deletes the initramfs, but the loop device keeps the system. A network boot has no disk.
+  mkdir -p /root/run/medium/cairn
+  for name in kernel.efi parameters.yaml; do cp /medium/cairn/$name /root/run/medium/cairn 2>/dev/null; done
+  ln -s "$device" /root/run/medium/cairn/system
+  export CAIRN_BOOT_MEDIUM=${disk:-network}
+fi
 for name in dev sys proc; do mount -o move /$name /root/$name; done
-export CAIRN_BOOT_DISK=$disk CAIRN_BOOT_SLOT=$slot
 exec /usr/bin/busybox switch_root /root /init

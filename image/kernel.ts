@@ -9,7 +9,7 @@ export async function kernelRelease(debian: string): Promise<string> {
 }
 
 /** The kernel treats dashes and underscores in a module's name alike. */
-const moduleName = (path: string): string => basename(path).split(".")[0]?.replaceAll("-", "_") ?? "";
+export const moduleName = (path: string): string => basename(path).split(".")[0]?.replaceAll("-", "_") ?? "";
 
 async function withDependencies(debian: string, directory: string, wanted: readonly string[]): Promise<string[]> {
   const files = (await readdir(directory, { recursive: true })).filter((path) => path.endsWith(".ko.xz"));
@@ -31,7 +31,7 @@ async function withDependencies(debian: string, directory: string, wanted: reado
 }
 
 /**
- * Puts modules into `tree` with their dependency and alias tables. Expanded modules load sooner; compressed ones suit
+ * Puts modules into `tree` with those that they depend on. Expanded modules load sooner; compressed ones suit
  * the initramfs, all of which the firmware must read although few are loaded.
  */
 export async function installModules(
@@ -49,6 +49,11 @@ export async function installModules(
     await copyFile(join(from, path), join(to, path));
   }
   if (form === "expanded") await run("xz", ["--decompress", ...modules], { cwd: to, signal: job.signal });
+}
+
+/** Writes the tables of dependencies and aliases for the modules in `tree`. */
+export async function indexModules(debian: string, tree: string, job: Job): Promise<void> {
+  const release = await kernelRelease(debian);
   // An empty configuration keeps the host's depmod.d out of it.
   await runFrom(debian, "usr/sbin/depmod", ["--config=/dev/null", `--basedir=${tree}`, release], job);
 }

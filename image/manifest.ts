@@ -13,6 +13,8 @@ export interface PluginManifest {
   readonly packages: readonly WantedPackage[];
   /** Kernel modules that the image must carry. */
   readonly modules?: readonly string[];
+  /** A directory whose files go into the root file system, at their paths below it. */
+  readonly root?: string;
 }
 
 const isObject = (value: unknown): value is Record<string, unknown> =>
@@ -44,15 +46,17 @@ function parseModules(modules: unknown): string[] {
 /** Checks the keys that any plugin may have. */
 export function parseCairnObject(own: unknown): PluginManifest {
   if (!isObject(own)) throw new Error('it must be an object, and so must "cairn" in it');
-  const { entry = DEFAULT_ENTRY, commands, debian = {}, modules, ...others } = own;
+  const { entry = DEFAULT_ENTRY, commands, debian = {}, modules, root, ...others } = own;
   const [unknown] = Object.keys(others);
   if (unknown !== undefined) {
-    throw new Error(`cairn has no key "${excerpt(unknown)}"; it takes entry, commands, debian and modules`);
+    throw new Error(`cairn has no key "${excerpt(unknown)}"; it takes entry, commands, debian, modules and root`);
   }
   if (typeof entry !== "string") throw new Error("cairn.entry must be a file's path");
   if (commands !== undefined && typeof commands !== "string") throw new Error("cairn.commands must be a file's path");
+  if (root !== undefined && typeof root !== "string") throw new Error("cairn.root must be a directory's path");
   return {
     entry,
+    ...(root === undefined ? {} : { root }),
     ...(commands === undefined ? {} : { commands }),
     packages: parseDebian(debian),
     ...(modules === undefined ? {} : { modules: parseModules(modules) }),

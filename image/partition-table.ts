@@ -1,5 +1,7 @@
-import { stat } from "node:fs/promises";
+import { rm, stat, writeFile } from "node:fs/promises";
+import { basename, dirname, resolve } from "node:path";
 import { DATA, IMAGE_BYTES, NEVER_FORMATTED_BIT, PARTITIONS, SECTOR_BYTES } from "../lib/formats/disk-layout.ts";
+import { partitionScript } from "../lib/formats/disk-setup.ts";
 import { sha256 } from "./cache.ts";
 import { run } from "./programs.ts";
 
@@ -8,21 +10,18 @@ export function guidFrom(seed: string): string {
   return sha256(seed).replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, "$1-$2-4$3-8$4-$5");
 }
 
-/** The layout as sfdisk reads it. Different seeds give different GUIDs, which is how a node knows its boot disk. */
-function partitionScript(seed: string): string {
-  const lines = PARTITIONS.map((partition) => {
-    const { name, type, startBytes, sizeBytes } = partition;
-    const extent = `start=${startBytes / SECTOR_BYTES}, size=${sizeBytes / SECTOR_BYTES}`;
-    const attributes = partition === DATA ? `, attrs="GUID:${NEVER_FORMATTED_BIT}"` : "";
-    return `${extent}, type=${type}, uuid=${guidFrom(`${seed} ${name}`)}, name=${name}${attributes}`;
-  });
-  return `label: gpt\nlabel-id: ${guidFrom(seed)}\n${lines.join("\n")}\n`;
-}
-
-/** Writes both GPTs of an image file and touches nothing inside the partitions. */
-export async function writePartitionTable(image: string, seed: string): Promise<void> {
-  const options = ["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"];
-  await run("sfdisk", [...options, "--", image], { input: partitionScript(seed) });
+/**
+ * Writes both GPTs of an image file and touches nothing inside the partitions. Different seeds give different GUIDs,
+ * which is how a node knows its boot disk.
+ */
+export async function writePartitionTable(image: string, seed: string, sectorBytes = SECTOR_BYTES): Promise<void> {
+  const guidOf = (name: string): string => guidFrom(`${seed} ${name}`.trimEnd());
+  const script = `${image}.partitions`;
+  await writeFile(script, partitionScript({ sectorBytes, attributes: [NEVER_FORMATTED_BIT], guidOf }));
+  // Only fdisk can be told the size of a file's sectors. Its commands load the script and write the table.
+  const options = [`--sector-size=${sectorBytes}`, "--wipe=never", "--wipe-partitions=never"];
+  const input = `I\n${basename(script)}\nw\n`;
+  await run("fdisk", [...options, "--", resolve(image)], { input, cwd: dirname(image) }).finally(() => rm(script));
 }
 
 interface FoundPartition {

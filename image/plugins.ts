@@ -27,8 +27,9 @@ async function readPlugin(directory: string): Promise<PluginManifest> {
     throw new Error(`there is no ${excerpt(file)}; name the file in cairn.${key}`);
   };
   try {
-    const { entry, commands, ...needs } = parsePluginManifest(text);
-    return { entry: find("entry", entry), commands: commands && find("commands", commands), ...needs };
+    const { entry, commands, root, ...needs } = parsePluginManifest(text);
+    const files = { commands: commands && find("commands", commands), root: root && find("root", root) };
+    return { entry: find("entry", entry), ...files, ...needs };
   } catch (error) {
     throw new Error(`${path}: ${messageOf(error)}`, { cause: error });
   }
@@ -55,6 +56,8 @@ export interface PluginChoice {
   /** Debian packages beyond those in the lock. */
   extra?: readonly WantedPackage[] | undefined;
   extraModules?: readonly string[] | undefined;
+  /** Directories of files for the root. */
+  extraRoots?: readonly string[] | undefined;
   /** Built-in plugins whose packages and modules are left out. */
   leftOut?: readonly string[] | undefined;
 }
@@ -73,6 +76,7 @@ export async function bundlePlugins(
     init: await (await bundler()).bundleInit({ plugins, leftOut, outfile }),
     extra: found.flatMap(({ packages }) => packages),
     extraModules: found.flatMap(({ modules = [] }) => modules),
+    extraRoots: found.flatMap(({ root }) => root ?? []),
     leftOut,
   };
 }

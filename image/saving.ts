@@ -14,9 +14,12 @@ async function rootBytes(options: BuildOptions): Promise<number> {
 
 /** Compares the root with the one that has every plugin, which it builds too. Reports and returns the bytes saved. */
 export async function reportSaving(options: BuildOptions, outsidePlugins: readonly string[] = []): Promise<number> {
-  const { onProgress, signal, version, leftOut = [] } = options;
+  const { onProgress, signal, version, firmware, leftOut = [] } = options;
   const withAll = outsidePlugins.length > 0 ? await bundlePlugins(outsidePlugins) : {};
-  const [bytes, whole] = [await rootBytes(options), await rootBytes({ onProgress, signal, version, ...withAll })];
+  const [bytes, whole] = [
+    await rootBytes(options),
+    await rootBytes({ onProgress, signal, version, firmware, ...withAll }),
+  ];
   const saving = `${formatSize(whole - bytes)} (${Math.round((100 * (whole - bytes)) / whole)}%) smaller`;
   onProgress(
     `Without ${leftOut.join(", ")}, the root is ${saving}: ${formatSize(bytes)} instead of ${formatSize(whole)}`,

@@ -78,8 +78,7 @@ export async function link(tree: string, path: string, target: string): Promise<
   await symlink(target, join(tree, path));
 }
 
-/** Copies a selection into a new tree with a merged /usr. */
-export async function copySelection(supply: Supply, selection: Selection, tree: string): Promise<void> {
+export async function copyFiles(supply: Supply, selection: Selection, tree: string): Promise<void> {
   for (const [path, source] of selection) {
     const [from, to] = [join(supply[source].tree, path), join(tree, path)];
     await mkdir(dirname(to), { recursive: true });
@@ -89,6 +88,11 @@ export async function copySelection(supply: Supply, selection: Selection, tree: 
     else await copyFile(from, to);
     if (dirname(path) === `${CONDA_PREFIX}/bin`) await link(tree, path.replace(CONDA_PREFIX, "/usr"), `../..${path}`);
   }
+}
+
+/** Copies a selection into a new tree with a merged /usr. */
+export async function copySelection(supply: Supply, selection: Selection, tree: string): Promise<void> {
+  await copyFiles(supply, selection, tree);
   for (const name of ["bin", "sbin", "lib", "lib64"]) {
     await mkdir(join(tree, "usr", name), { recursive: true });
     await link(tree, name, `usr/${name}`);

@@ -1,13 +1,10 @@
 import { constants, type Stats } from "node:fs";
 import { access, type FileHandle, open, readFile, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
-import { SECTOR_BYTES } from "../lib/formats/disk-layout.ts";
+import { MIN_DISK_BYTES, SECTOR_SIZES } from "../lib/formats/disk-setup.ts";
 import { hasCode, messageOf } from "../lib/text/errors.ts";
 import { formatSize } from "../lib/text/sizes.ts";
 import { run } from "./programs.ts";
-
-/** The image, and enough beyond it for the data partition to be of use. A "4 GB" device passes. */
-const MIN_DISK_BYTES = 3.5 * 2 ** 30;
 
 /** Where an image is to be written. */
 export interface Target {
@@ -15,6 +12,8 @@ export interface Target {
   path: string;
   /** What would be destroyed, for the question; undefined for a new file. */
   contents: string | undefined;
+  /** A file has the size that the user names. */
+  sectorBytes?: number | undefined;
 }
 
 /** A block device as lsblk describes it. */
@@ -43,8 +42,8 @@ export function diskProblem(disk: BlockDevice): string | undefined {
   if (disk.size < MIN_DISK_BYTES) {
     return `${disk.path} is too small: it has ${formatSize(disk.size)} and Cairn needs ${formatSize(MIN_DISK_BYTES)}.`;
   }
-  if (disk["log-sec"] !== SECTOR_BYTES) {
-    return `${disk.path} has ${disk["log-sec"]}-byte logical sectors; the image needs ${SECTOR_BYTES}. Name another disk.`;
+  if (!SECTOR_SIZES.some((size) => size === disk["log-sec"])) {
+    return `${disk.path} has ${disk["log-sec"]}-byte logical sectors; the image needs ${SECTOR_SIZES.join(" or ")}. Name another disk.`;
   }
   return undefined;
 }
@@ -77,7 +76,7 @@ async function inspectDisk(path: string): Promise<Target> {
   if (problem) throw new Error(problem);
   await (await claimDisk(path)).close();
   const facts = [disk.model?.trim(), formatSize(disk.size), `partitions: ${disk.children?.length ?? 0}`];
-  return { kind: "disk", path, contents: facts.filter(Boolean).join(", ") };
+  return { kind: "disk", path, contents: facts.filter(Boolean).join(", "), sectorBytes: disk["log-sec"] };
 }
 
 async function inspectFile(path: string, status: Stats | undefined): Promise<Target> {

@@ -1,5 +1,6 @@
 import { stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import type { BootArchives } from "./initramfs.ts";
 import { kernelRelease } from "./kernel.ts";
 import { run } from "./programs.ts";
 import type { System } from "./system.ts";
@@ -31,7 +32,7 @@ async function endOfSections(program: string): Promise<number> {
 /** Joins systemd's EFI stub, the kernel, its command line and the initramfs into one EFI program in `directory`. */
 export async function buildUnifiedKernel(
   debian: string,
-  parts: { system: System; initramfs: string },
+  parts: { system: System } & BootArchives,
   directory: string,
 ): Promise<string> {
   const stub = join(debian, EFI_PROGRAMS, "linuxx64.efi.stub");
@@ -41,6 +42,7 @@ export async function buildUnifiedKernel(
   const sections = {
     ".osrel": join(directory, "osrel"),
     ".cmdline": join(directory, "cmdline"),
+    ".ucode": parts.microcode,
     ".initrd": parts.initramfs,
     // Last, because the kernel may use memory past the end of its file.
     ".linux": join(debian, "boot", `vmlinuz-${await kernelRelease(debian)}`),

@@ -3,9 +3,9 @@ import { chmod, type FileHandle, mkdtemp, open, rename, rm, stat, truncate } fro
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { syncDirectory } from "../lib/files/files.ts";
-import { ESP_PARAMETERS_PATH, IMAGE_BYTES } from "../lib/formats/disk-layout.ts";
+import { ESP, ESP_PARAMETERS_PATH, IMAGE_BYTES, SECTOR_BYTES } from "../lib/formats/disk-layout.ts";
 import { formatSize } from "../lib/text/sizes.ts";
-import { putFileOnEsp } from "./esp.ts";
+import { putFileOnEsp, reformatEsp } from "./esp.ts";
 import { copySparse } from "./export.ts";
 import { imageProblem, writePartitionTable } from "./partition-table.ts";
 import { type Job, run } from "./programs.ts";
@@ -64,6 +64,19 @@ async function writeDisk(image: FileHandle, path: string, job: Job): Promise<voi
   await run("blockdev", ["--rereadpt", path]).catch(() => {});
 }
 
+/** Gives a copy of an image GUIDs of its own, and lays it out for sectors of this size. */
+export async function individualise(image: string, sectorBytes = SECTOR_BYTES): Promise<void> {
+  if (sectorBytes !== SECTOR_BYTES) {
+    const file = await open(image, "r+");
+    // The earlier table's copies are at other places than the new one's.
+    for (const position of [0, IMAGE_BYTES - ESP.startBytes])
+      await writeAll(file, Buffer.alloc(ESP.startBytes), position);
+    await file.close();
+    await reformatEsp(image, sectorBytes);
+  }
+  await writePartitionTable(image, randomUUID(), sectorBytes);
+}
+
 /**
  * Writes an image with a node's parameters and GUIDs of its own. The whole result is prepared aside first, where only
  * its owner can read the secrets in it, so the target is not touched unless that worked.
@@ -76,7 +89,7 @@ export async function writeImage(image: string, parameters: Uint8Array, target: 
     await copySparse(image, prepared, job);
     await chmod(prepared, 0o600);
     await truncate(prepared, IMAGE_BYTES);
-    await writePartitionTable(prepared, randomUUID());
+    await individualise(prepared, target.sectorBytes);
     await putFileOnEsp(prepared, ESP_PARAMETERS_PATH, parameters);
     const file = await open(prepared);
     await (target.kind === "disk" ? writeDisk(file, target.path, job) : file.sync()).finally(() => file.close());

@@ -14,7 +14,7 @@ import { ownShutdown } from "./shutdown/own-shutdown.ts";
 import { Shutdown } from "./shutdown/shutdown.ts";
 import { recordShutdownWarnings } from "./shutdown/warning-events.ts";
 import { diskOf } from "./storage/disk.ts";
-import { Storage } from "./storage/storage.ts";
+import { awaitsOperator, Storage } from "./storage/storage.ts";
 import { reportFitness, superviseBoot } from "./update/trial-boot.ts";
 
 async function main(machine: Machine): Promise<void> {
@@ -57,11 +57,19 @@ async function main(machine: Machine): Promise<void> {
       shutdown,
       events,
       storage,
+      disk,
       esp,
       network,
       slots,
       onReady,
     });
+    if (awaitsOperator(progress.get()))
+      await (await import("./boot/maintenance.ts")).runMaintenance(
+        root,
+        { machine, storage, esp, goDown },
+        api,
+        screen,
+      );
     await (await import("./boot/locked-node.ts")).runWhileLocked(root, { progress, esp, network }, api, screen);
     const opened = await until(
       root.signal,
@@ -94,6 +102,7 @@ async function main(machine: Machine): Promise<void> {
 
     node.runClock(root, served.routes, membership, clock);
     node.runDiskUpkeep(root, served, membership, directories);
+    node.runSystemDisks(root, machine, disk, plugins.reports, served);
     node.runNetworkTrials(root, { routes: served.routes, events }, membership, network, keyring);
     node.runSettingsTrials(root, served.routes, membership, trials);
     node.runEspCopies(root, esp, membership);

@@ -4,8 +4,9 @@
 
 import { type ClusterOptions, createCluster, destroyCluster, namesIn } from "./cluster-directory.ts";
 import { askDaemon, daemonStatus, ensureDaemon } from "./daemon/daemon-client.ts";
-import type { Delivery } from "./daemon/machine-manager.ts";
+import type { Delivery, Rewiring } from "./daemon/machine-manager.ts";
 import { consolePath } from "./drivers/driver.ts";
+import { baseImage } from "./drivers/qemu-disks.ts";
 import { dhcpLogPath } from "./fabric/dhcp-server.ts";
 import { followLog, readLog } from "./host/bounded-log.ts";
 import { type Argv, canAccess, type RunOptions, run } from "./host/programs.ts";
@@ -163,6 +164,21 @@ export class LocalCluster {
 
   async pressPowerButton(machine: string): Promise<void> {
     await askDaemon(this.directory, "pressPowerButton", await this.nameOf(machine));
+  }
+
+  /** Gives a running machine's QEMU a command of its machine protocol, such as one that resizes or breaks a disk. */
+  async monitor(machine: string, command: string, args: object = {}): Promise<void> {
+    await askDaemon(this.directory, "monitor", await this.nameOf(machine), command, args);
+  }
+
+  /** Changes the boot order, or which disks are in the machine, from its next power-on. */
+  async rewire(machine: string, change: Rewiring): Promise<void> {
+    await askDaemon(this.directory, "rewire", await this.nameOf(machine), change);
+  }
+
+  /** The raw disk image that its machines are made from. */
+  get image(): string {
+    return baseImage(this.directory);
   }
 
   /** Gives a machine one more NIC for good, hot-plugged if it has power. */

@@ -3,7 +3,7 @@ const FABRIC = ["qemu", "sandbox"];
 
 /**
  * Everything that Cairn needs of its host. `debian` is the package to install; it counts as present when all its
- * `programs` are on the PATH and one of its `files` exists. `purposes` are image, write, qemu, sandbox and test.
+ * `programs` are on the PATH and one of its `files` exists. `purposes` are image, write, serve, qemu, sandbox and test.
  */
 export const REQUIREMENTS = [
   { debian: "mmdebstrap", programs: ["mmdebstrap"], purposes: IMAGE },
@@ -14,9 +14,10 @@ export const REQUIREMENTS = [
   { debian: "binutils", programs: ["objcopy", "objdump", "readelf", "strip"], purposes: IMAGE },
   { debian: "xz-utils", programs: ["xz"], purposes: IMAGE },
   { debian: "zstd", programs: ["zstd"], purposes: ["image", "test"] },
-  { debian: "dosfstools", programs: ["mkfs.fat"], purposes: ["image", "qemu"] },
+  { debian: "dosfstools", programs: ["mkfs.fat"], purposes: ["image", "write", "qemu"] },
   { debian: "mtools", programs: ["mcopy"], purposes: ["image", "write", "qemu"] },
-  { debian: "fdisk", programs: ["sfdisk"], purposes: ["image", "write", "qemu"] },
+  { debian: "fdisk", programs: ["fdisk", "sfdisk"], purposes: ["image", "write", "qemu"] },
+  { debian: "xorriso", programs: ["xorriso"], purposes: ["image", "qemu"] },
   { debian: "qemu-utils", programs: ["qemu-img"], purposes: ["image", "qemu"] },
   {
     debian: "util-linux",
@@ -28,10 +29,11 @@ export const REQUIREMENTS = [
   { debian: "ovmf", files: ["/usr/share/OVMF", "/usr/share/edk2"], purposes: ["qemu"] },
   { debian: "swtpm-tools", programs: ["swtpm_setup"], purposes: ["qemu"] },
   { debian: "swtpm", programs: ["swtpm"], purposes: ["qemu"] },
-  { debian: "dnsmasq-base", programs: ["dnsmasq"], purposes: FABRIC },
+  { debian: "dnsmasq-base", programs: ["dnsmasq"], purposes: [...FABRIC, "serve"] },
   { debian: "nftables", programs: ["nft"], purposes: FABRIC },
   { debian: "iproute2", programs: ["ip"], purposes: FABRIC },
   { debian: "slirp4netns", programs: ["slirp4netns"], purposes: FABRIC },
+  { debian: "cloud-image-utils", programs: ["cloud-localds"], purposes: ["test"] },
   { debian: "tmux", programs: ["tmux"], purposes: ["test"] },
   { debian: "dnsperf", programs: ["dnsperf"], purposes: ["test"] },
   { debian: "bsdutils", programs: ["script"], purposes: ["test"] },

@@ -1,6 +1,6 @@
 import { realpath } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { type Command, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import type { BuiltImage } from "../../image/build.ts";
 import type { Job } from "../../image/programs.ts";
 import { cacheDirectory } from "../../lib/files/user-directories.ts";
@@ -10,6 +10,7 @@ import {
   type OutputOptions,
   outputOption,
   pluginOption,
+  sectorSizeOption,
   show,
   showData,
   subcommand,
@@ -24,11 +25,13 @@ interface BuildFlags {
   plugin?: string[];
   without?: string[];
   component?: string[];
+  firmware?: string[];
 }
 
 interface WriteFlags extends OutputOptions {
   params: string;
   image?: string;
+  sectorSize?: string;
   yes?: boolean;
 }
 
@@ -49,7 +52,7 @@ async function chosenReleases(flags: BuildFlags, leftOut: readonly string[] | un
 }
 
 async function buildFromSource(flags: BuildFlags, job: Job): Promise<BuiltImage & { savedBytes?: number }> {
-  const { version, strict, plugin, without } = flags;
+  const { version, strict, plugin, without, firmware } = flags;
   const { buildImage, rebundleInit, versionProblem } = await import("../../image/build.ts");
   const problem = version === undefined ? undefined : versionProblem(version);
   if (problem) throw new UsageError(problem);
@@ -57,7 +60,7 @@ async function buildFromSource(flags: BuildFlags, job: Job): Promise<BuiltImage 
   const ownPrograms = await (await import("../../image/own-programs.ts")).readOwnPrograms(flags.component ?? []);
   const init = await rebundleInit(job, plugin, without);
   const alternatives = await chosenReleases(flags, init.leftOut);
-  const options = { ...job, ...init, version, strict, alternatives, ownPrograms };
+  const options = { ...job, ...init, version, strict, alternatives, ownPrograms, firmware };
   const image = await buildImage(options);
   if (!without) return image;
   return { ...image, savedBytes: await (await import("../../image/saving.ts")).reportSaving(options, plugin) };
@@ -87,6 +90,9 @@ async function write(name: string, flags: WriteFlags): Promise<void> {
     await checkImage(flags.image);
   }
   const target = await inspectTarget(name);
+  const sectorBytes = flags.sectorSize ? Number(flags.sectorSize) : target.sectorBytes;
+  if (target.sectorBytes && target.sectorBytes !== sectorBytes)
+    throw new UsageError(`${name} has sectors of ${target.sectorBytes} bytes. Leave --sector-size out.`);
   for (const input of [flags.image, flags.params]) {
     if (input && (await realpath(input).catch(() => input)) === target.path) {
       throw new Error(`${name} is an input of this command. Name another file to write to.`);
@@ -95,7 +101,7 @@ async function write(name: string, flags: WriteFlags): Promise<void> {
   if (target.contents) await confirm(`Overwrite ${target.path} (${target.contents})? All on it is lost.`, flags.yes);
   await asJob(async (job) => {
     const image = flags.image ?? (await buildFromSource({}, job)).raw;
-    await writeImage(image, bytes, target, job);
+    await writeImage(image, bytes, { ...target, sectorBytes }, job);
   });
   progress(
     target.kind === "disk"
@@ -103,6 +109,25 @@ async function write(name: string, flags: WriteFlags): Promise<void> {
       : `Wrote ${target.path}. Before a virtual machine boots it, give it room for data: truncate -s 20G FILE`,
   );
   showData(flags.output, { path: target.path, kind: target.kind });
+}
+
+async function serve(flags: { interface: string; params?: string; image?: string; port: number }): Promise<void> {
+  const { findLink, serveNetworkBoot } = await import("../../image/media/network-boot.ts");
+  const link = findLink(flags.interface);
+  const { readSharedParameters } = await import("../settings/parameters-file.ts");
+  const parameters = flags.params === undefined ? undefined : await readSharedParameters(flags.params);
+  requireHost("serve", "image");
+  if (flags.image !== undefined) await (await import("../../image/write.ts")).checkImage(flags.image);
+  await asJob(async (job) => {
+    const image = resolve(flags.image ?? (await buildFromSource({}, job)).raw);
+    const debian = await (await import("../../image/build.ts")).unpackedDebian(job);
+    await serveNetworkBoot({ link, image, debian, parameters, port: flags.port }, job);
+  });
+}
+
+function parsePort(text: string): number {
+  if (/^\d{1,5}$/.test(text) && Number(text) <= 65_535) return Number(text);
+  throw new InvalidArgumentError("Give a port from 1 to 65535, or 0 for any.");
 }
 
 async function lock({ upgrade = false, output }: OutputOptions & { upgrade?: boolean }): Promise<void> {
@@ -113,12 +138,12 @@ async function lock({ upgrade = false, output }: OutputOptions & { upgrade?: boo
 }
 
 export async function addImageCommands(program: Command): Promise<void> {
-  const image = subcommand(program, "image", "build disk images and write them to disks", "cairnctl image build");
+  const image = subcommand(program, "image", "build disk images, and get them onto machines", "cairnctl image build");
 
   const building = subcommand(
     image,
     "build",
-    "build the disk image, raw and qcow2, and its update bundle",
+    "build the disk image, raw and qcow2, the ISO that installs it, and its update bundle",
     "cairnctl image build --version 1.4.0 --out .",
   )
     .option("--version <version>", "the version that its nodes report (default: this package's)")
@@ -127,6 +152,11 @@ export async function addImageCommands(program: Command): Promise<void> {
     .option(
       "--component <name=file>",
       "a program of your own in place of the packaged one, such as runc=./runc; may be repeated",
+      (value, earlier: string[] = []) => [...earlier, value],
+    )
+    .option(
+      "--firmware <package>",
+      "add all the firmware of a Debian package, such as firmware-myricom; may be repeated",
       (value, earlier: string[] = []) => [...earlier, value],
     )
     .option("--out <directory>", "where to put the files (default: the cache directory)")
@@ -148,9 +178,22 @@ export async function addImageCommands(program: Command): Promise<void> {
   )
     .requiredOption("--params <file>", "the node's parameters")
     .option("--image <file>", "a raw image from image build (default: build one)")
+    .addOption(sectorSizeOption("for a file: the logical sectors of the disk that it is meant for (default: 512)"))
     .option("-y, --yes", "overwrite without asking")
     .addOption(outputOption())
     .action(write);
+
+  subcommand(
+    image,
+    "serve",
+    "boot machines over the network, beside its DHCP server, until Ctrl-C",
+    "cairnctl image serve --interface eth0 --params rack.yaml",
+  )
+    .requiredOption("--interface <link>", "the link of this computer that leads to the machines")
+    .option("--params <file>", "parameters for every machine; with install.disk they install themselves")
+    .option("--image <file>", "a raw image from image build (default: build one)")
+    .option("--port <port>", "the TCP port from which machines fetch the system; 0 takes any", parsePort, 0)
+    .action(serve);
 
   subcommand(image, "lock", "lock the packages that image/packages.txt names", "cairnctl image lock --upgrade")
     .option("--upgrade", "move to the newest versions even where the list has not changed")

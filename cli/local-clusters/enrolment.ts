@@ -3,13 +3,17 @@
 import type { Init } from "../../lib/formats/protobuf.ts";
 import { parseEndpoint } from "../../lib/network/endpoint.ts";
 import { renderParameters } from "../../lib/parameters/parse.ts";
+import { isInMaintenance } from "../../lib/pki/pairing.ts";
 import { peekCertificates } from "../../lib/rpc/first-contact.ts";
 import type { LocalCluster, Machine, MachineOptions } from "../../local/cluster.ts";
-import { ManagementRpc, NodeParameters, NodeServiceRpc } from "../../proto/generated/index.ts";
+import { InstallParameters, ManagementRpc, NodeParameters, NodeServiceRpc } from "../../proto/generated/index.ts";
 import { LOOK_MS, NotYet, type Patience, waitUntil } from "../output/waiting.ts";
 import { dialNode, presentedId } from "../session/node-access.ts";
 import { nodeWithId, unreadiness, waitForNode } from "../session/nodes.ts";
 import type { Session } from "../session/session.ts";
+
+/** The first of a local machine's disks. */
+export const OWN_DISK = 'disk.serial == "boot"';
 
 /** A machine whose node is known. */
 export type LocalNode = Machine & { nodeId: string; hostname: string };
@@ -24,6 +28,7 @@ export async function bootMachine(
   const parameters = NodeParameters.create(wished);
   parameters.hostname ||= machine.name;
   parameters.time ??= { servers: [] };
+  if (options.medium) parameters.install ??= InstallParameters.create({ disk: OWN_DISK });
   try {
     await cluster.setParameters(machine.name, renderParameters(parameters), options.parametersSource);
     await cluster.start(machine.name);
@@ -45,7 +50,8 @@ export async function identify(
 ): Promise<LocalNode> {
   const nodeId = await waitUntil(`${machine.name} to boot`, patience, async ({ timeoutMs }) => {
     const presented = await peekCertificates(parseEndpoint(machine.endpoint), timeoutMs).catch(() => undefined);
-    if (presented) return presentedId(presented);
+    // A machine passes through maintenance mode if it installs itself, or finds its parameters late.
+    if (presented && !isInMaintenance(presented.leaf)) return presentedId(presented);
     if ((await cluster.machine(machine.name)).power === "off") throw new Error(`${machine.name} has lost power.`);
     throw new NotYet(`"cairnctl local console ${machine.name}" shows how far it is`);
   });

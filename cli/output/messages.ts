@@ -12,3 +12,8 @@ export function toJson<T extends object>(codec: Codec<T>, message: T): Json {
 export function formatTime(time: Timestamp | null): string {
   return time ? new Date(toMillis(time)).toISOString() : "-";
 }
+
+/** A flat message with every field, also one that is false or empty, for lists that scripts and selectors read. */
+export function withAllFields<T extends object>({ type }: Codec<T>, message: T): Json {
+  return Object.fromEntries(type.fieldsArray.map(({ name }) => [name, Reflect.get(message, name)]));
+}

@@ -2,6 +2,7 @@
 // waiting.ts the polling behind --wait, and the *-views.ts files the text that describes a node.
 
 import { type Command, Option } from "commander";
+import { SECTOR_SIZES } from "../../lib/formats/disk-setup.ts";
 import { jsonText, printable } from "../../lib/text/text.ts";
 import { yamlText } from "../../lib/text/yaml-text.ts";
 
@@ -18,6 +19,9 @@ export function outputOption(): Option {
 
 export const deleteVolumesOption = (): Option =>
   new Option("--delete-volumes", "although the node holds volumes, which are then deleted for good");
+
+export const sectorSizeOption = (description: string): Option =>
+  new Option("--sector-size <bytes>", description).choices(SECTOR_SIZES.map(String));
 
 export function pluginOption(): Option {
   const option = new Option("--plugin <directory>", "build a plugin of your own into the image; may be repeated");

@@ -11,6 +11,7 @@ const STREAMING = [
   ...[
     "--owner",
     "--params",
+    "--network-config",
     "--secret-file",
     "--signing-key",
     "user add --out",

@@ -5,6 +5,7 @@ import { sameBytes } from "../../lib/formats/protobuf.ts";
 import { type Endpoint, formatEndpoint, parseEndpoint } from "../../lib/network/endpoint.ts";
 import { type Credentials, fingerprint, lockedNodeId, publicKeyOf } from "../../lib/pki/certificates.ts";
 import { nodeIdFor } from "../../lib/pki/identity.ts";
+import { isInMaintenance } from "../../lib/pki/pairing.ts";
 import { type Caller, Channel } from "../../lib/rpc/channel.ts";
 import { type Presented, peekCertificates } from "../../lib/rpc/first-contact.ts";
 import { Code, failedWith } from "../../lib/rpc/status.ts";
@@ -94,6 +95,10 @@ export async function dialNode(
 ): Promise<Dialled> {
   const presented = await peekCertificates(endpoint, timeoutMs);
   const [at, id] = [formatEndpoint(endpoint), presentedId(presented)];
+  if (isInMaintenance(presented.leaf))
+    throw new Error(
+      `The machine at ${at} is in maintenance mode. "cairnctl node install" takes the code from its console.`,
+    );
   const vouched = context && sameBytes(presented.root.raw, context.credentials.caCertificate);
   const lockedKey = lockedNodeId(presented.leaf) && fingerprint(presented.leaf.raw);
   if (!vouched && !lockedKey && text !== id) {

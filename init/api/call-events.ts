@@ -3,8 +3,11 @@
 // own name.
 import type { Method } from "../../lib/rpc/method.ts";
 import {
+  MaintenanceRpc,
   ManagementRpc,
   type Network,
+  NodeDisksRpc,
+  NodeInspectionRpc,
   NodeNetworkRpc,
   NodeServiceRpc,
   NodeUpdateRpc,
@@ -40,6 +43,8 @@ const EXEMPT: readonly Pick<Method, "path">[] = [
   // These change nothing that runs.
   UpkeepRpc.getDataUsage,
   UsersRpc.listUsers,
+  // A machine that is being installed has no cluster to tell, and nowhere to keep an event.
+  MaintenanceRpc.install,
   // The leader writes the events of these in one transaction with their changes.
   ManagementRpc.getRegisterTicket,
   ManagementRpc.approveNode,
@@ -69,8 +74,8 @@ export function describeCall<Request, Response>(
 }
 
 function addressesOf(network: Network | null): string {
-  const links = (network?.interfaces ?? []).map(({ name, mac, dhcp, addresses }) =>
-    [name || mac, ...(dhcp ? ["DHCP"] : []), ...addresses].join(" "),
+  const links = (network?.interfaces ?? []).map(({ name, mac, dhcp, dhcp6, addresses }) =>
+    [name || mac || "by match", ...(dhcp ? ["DHCP"] : []), ...(dhcp6 ? ["DHCPv6"] : []), ...addresses].join(" "),
   );
   return links.join(", ") || "DHCP on all links";
 }
@@ -101,6 +106,9 @@ const DESCRIBED = new Map([
     "node.redirect",
     `to ${(directory?.nodes ?? []).map(({ address }) => address).join(", ")}`,
   ]),
+  describeCall(NodeDisksRpc.wipeDisk, ({ disk, dryRun }) => ["disk.wipe", disk, dryRun && "dry run"]),
+  describeCall(NodeDisksRpc.rebuildMirror, ({ disk, dryRun }) => ["disk.mirror", disk, dryRun && "dry run"]),
+  describeCall(NodeInspectionRpc.capture, ({ link, filter }) => ["node.capture", link, filter]),
   describeCall(UpkeepRpc.removeData, ({ path }) => ["disk.remove", path], { notes: ({ mounts }) => mounts }),
 ]);
 

@@ -10,6 +10,7 @@ const STATES: Record<Progress["phase"], string> = {
   unlocking: "unlocking storage",
   locked: "locked",
   "waiting-for-parameters": "waiting for parameters",
+  "waiting-for-install": "waiting to be installed",
   "first-boot": "preparing storage",
   damaged: "storage is damaged",
   ready: "running",
@@ -20,12 +21,9 @@ export interface NodeSettings extends Pick<NodeParameters, "network" | "time"> {
   readonly hostname: string;
 }
 
-/**
- * The network stays down until this is true, because DHCP on every link could be wrong for a node whose parameters have
- * yet to arrive.
- */
+/** The network stays down until this is true, because DHCP on every link could be wrong for a node that has settings. */
 export function knowsItsNetwork({ phase }: Progress): boolean {
-  return phase !== "opening" && phase !== "waiting-for-parameters";
+  return phase !== "opening";
 }
 
 /** The parameters in force: the stored ones once there are any. */

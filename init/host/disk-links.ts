@@ -1,14 +1,20 @@
+import { existsSync } from "node:fs";
 import { access, rm } from "node:fs/promises";
 import { runDaemon } from "../runtime/daemon.ts";
 import { execute } from "../runtime/processes.ts";
 import type { Scope } from "../runtime/scope.ts";
 
 const CONTROL_SOCKET = "/run/udev/control";
+const PLUGINS_RULES = "/etc/udev/rules.d";
 
-/** Has udev process the disks that the kernel found before udev was listening. */
+/** Has udev process the disks that the kernel found before udev was listening, or all devices if a plugin has rules. */
 async function announcePresentDisks(scope: Scope): Promise<void> {
   await execute(scope, "udevadm", ["control", "--ping"]);
-  await execute(scope, "udevadm", ["trigger", "--action=add", "--subsystem-match=block"]);
+  await execute(scope, "udevadm", [
+    "trigger",
+    "--action=add",
+    ...(existsSync(PLUGINS_RULES) ? [] : ["--subsystem-match=block"]),
+  ]);
 }
 
 /** Runs udev, which keeps the links under /dev/disk as disks come, go and are formatted. */

@@ -13,14 +13,17 @@ export interface BootEnvironment {
   readonly pidNamespace: string;
 }
 
-export type Platform = { readonly kind: "sandbox" } | { readonly kind: "hardware"; readonly bootDisk: string };
+export type Platform =
+  | { readonly kind: "sandbox" }
+  | { readonly kind: "hardware"; readonly bootDisk?: string; readonly bootMedium?: string };
 
 /** Returns undefined anywhere but in a Cairn boot or a Cairn sandbox, because init mounts, formats and reboots. */
 export function platformOf({ pid, env, pidNamespace }: BootEnvironment): Platform | undefined {
   if (pid !== 1) return undefined;
   if (pidNamespace !== FIRST_PID_NAMESPACE) return env.container === "cairn-sandbox" ? { kind: "sandbox" } : undefined;
-  const bootDisk = env.CAIRN_BOOT_DISK ?? "";
-  return /^[a-z][a-z0-9]*$/.test(bootDisk) ? { kind: "hardware", bootDisk } : undefined;
+  const { CAIRN_BOOT_DISK: bootDisk = "", CAIRN_BOOT_MEDIUM: bootMedium = "" } = env;
+  if (!/^[a-z][a-z0-9]*$/.test(bootDisk || bootMedium)) return undefined;
+  return bootDisk ? { kind: "hardware", bootDisk } : { kind: "hardware", bootMedium };
 }
 
 /** Returns the machine that this process is PID 1 of. Anywhere else it prints an error and exits, changing nothing. */
@@ -32,7 +35,5 @@ export function detectMachine(): Machine {
   }
   const version = /^VERSION_ID="?([^"\n]+)/m.exec(readFileSync("/usr/lib/os-release", "utf8"))?.[1] ?? "unknown";
   const kernel = new Kernel();
-  return platform.kind === "sandbox"
-    ? sandboxMachine(kernel, version)
-    : hardwareMachine(kernel, version, platform.bootDisk);
+  return platform.kind === "sandbox" ? sandboxMachine(kernel, version) : hardwareMachine(kernel, version, platform);
 }

@@ -31,7 +31,11 @@ function openConsoles(kernel: Kernel): ConsoleDevice[] {
  * A real or virtual machine. Init leaves its `oom_score_adj` at 0 on purpose: the kernel never picks the machine's
  * PID 1 when memory runs out, and a lower score would be inherited by every child.
  */
-export function hardwareMachine(kernel: Kernel, version: string, bootDisk: string): Machine {
+export function hardwareMachine(
+  kernel: Kernel,
+  version: string,
+  { bootDisk, bootMedium }: { bootDisk?: string; bootMedium?: string },
+): Machine {
   const devices = new Notifier();
   const cgroups = new Cgroups(CGROUP_ROOT);
   const uptime = (): number => Number(process.hrtime.bigint()) / 1e9;
@@ -41,7 +45,8 @@ export function hardwareMachine(kernel: Kernel, version: string, bootDisk: strin
     components: runningComponents(),
     bootId: readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim(),
     bootDisk,
-    bootSlot: process.env.CAIRN_BOOT_SLOT === "b" ? "b" : "a",
+    bootMedium,
+    bootSlot: bootMedium ? undefined : process.env.CAIRN_BOOT_SLOT === "b" ? "b" : "a",
     consoles: openConsoles(kernel),
     devices,
     cgroups,

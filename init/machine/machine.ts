@@ -45,7 +45,9 @@ export interface Machine {
   readonly bootId: string;
   /** The kernel's name for the disk that was booted, such as `vda`. A sandbox has none: it is given directories. */
   readonly bootDisk: string | undefined;
-  /** The slot that was booted. A sandbox has none. */
+  /** Set in place of that if an installation medium was booted: the kernel's name for its drive, or "network". */
+  readonly bootMedium?: string | undefined;
+  /** The slot that was booted. A sandbox and a medium have none. */
   readonly bootSlot: SlotName | undefined;
   readonly consoles: readonly ConsoleDevice[];
   /** Changes when a device has come or gone. */

@@ -1,3 +1,4 @@
+import { BOND_DEFAULTS, type Device } from "./assignment.ts";
 import {
   isLeased,
   type KernelRoute,
@@ -6,20 +7,20 @@ import {
   ROUTE_PROTOCOL,
   withLength,
 } from "./observed.ts";
-import { type Device, type LinkPlan, leasedAddresses, type Plan } from "./plan.ts";
+import { type LinkPlan, leasedAddresses, type Plan } from "./plan.ts";
 
-/** Without this monitor, a bond never notices that a member has lost its carrier. */
-const BOND_MONITOR_MS = 100;
 /** Links are set up in this order, so that each one's underlying link is ready before it. */
-const LAYER = { ethernet: 0, bond: 1, vlan: 2 } as const;
+const LAYER = { ethernet: 0, dummy: 0, bond: 1, vlan: 2, bridge: 3 } as const;
 
 function matches(device: Device, link: ObservedLink): boolean {
   if (device.kind === "vlan") return link.vlan?.parent === device.parent && link.vlan.id === device.id;
-  if (device.kind === "bond") return link.bond?.mode === device.mode && link.bond.monitorMs === BOND_MONITOR_MS;
-  return true;
+  if (!("options" in device)) return true;
+  const options = { ...(device.kind === "bond" && BOND_DEFAULTS), ...device.options };
+  // The kernel does not report an option that the bond's mode has no use for.
+  return Object.entries(options).every(([name, value]) => (link.options?.[name] ?? value) === value);
 }
 
-/** VLANs and bonds that must go, since their kind, tag or mode cannot be changed in place. */
+/** Virtual links that must go, since their kind, tag or options cannot be changed in place. */
 function deletions(plan: Plan, seen: ReadonlyMap<string, ObservedLink>): string[] {
   return plan.links
     .flatMap(({ name, device, wanted }) => {
@@ -41,26 +42,34 @@ function removals(planned: LinkPlan, link: ObservedLink | undefined): string[] {
 
 function creation(name: string, device: Device): string[] {
   if (device.kind === "vlan") return [`link add link ${device.parent} name ${name} type vlan id ${device.id}`];
-  return device.kind === "bond"
-    ? [`link add name ${name} type bond mode ${device.mode} miimon ${BOND_MONITOR_MS}`]
-    : [];
+  const options = "options" in device ? Object.entries(device.options).flat() : [];
+  return device.kind === "ethernet" ? [] : [[`link add name ${name} type ${device.kind}`, ...options].join(" ")];
+}
+
+function joining({ name, device }: LinkPlan, plan: Plan, seen: ReadonlyMap<string, ObservedLink>): string[] {
+  const members = plan.links
+    .filter(({ master }) => master?.name === name)
+    .sort((a, b) => (a.rank ?? 0) - (b.rank ?? 0));
+  return members.flatMap((member) => {
+    const [current, set] = [seen.get(member.name), `link set dev ${member.name}`];
+    if (current?.master === name) return current.enabled ? [] : `${set} up`;
+    // The kernel adds a link to a bond only while the link is down, and then brings it up.
+    return [...(device.kind === "bond" ? [`${set} down`] : []), `${set} master ${name}`];
+  });
 }
 
 function linkCommands(planned: LinkPlan, plan: Plan, seen: ReadonlyMap<string, ObservedLink>): string[] {
-  const { name, device, wanted, mtu } = planned;
+  const { name, device, master, wanted, mtu } = planned;
   const link = seen.get(name);
   // A member is handled with its bond, which must exist first.
-  if (device.kind === "ethernet" && device.bond) return [];
+  if (master?.kind === "bond") return [];
   const commands = link ? [] : creation(name, device);
-  if (link?.master && seen.get(link.master)?.bond) commands.push(`link set dev ${name} nomaster`);
-  for (const member of plan.links) {
-    if (member.device.kind !== "ethernet" || member.device.bond !== name) continue;
-    const current = seen.get(member.name);
-    // The kernel adds a link to a bond only while the link is down, and then brings it up.
-    if (current?.master !== name)
-      commands.push(`link set dev ${member.name} down`, `link set dev ${member.name} master ${name}`);
-    else if (!current.enabled) commands.push(`link set dev ${member.name} up`);
-  }
+  // A bridge that a pod network has put the link in is not the settings' concern.
+  const isOurs = (other: string): boolean =>
+    seen.get(other)?.kind === "bond" || plan.links.some((each) => each.name === other);
+  if (link?.master && link.master !== master?.name && isOurs(link.master))
+    commands.push(`link set dev ${name} nomaster`);
+  commands.push(...joining(planned, plan, seen));
   if (mtu && mtu !== link?.mtu) commands.push(`link set dev ${name} mtu ${mtu}`);
   if (wanted !== (link?.enabled ?? false)) commands.push(`link set dev ${name} ${wanted ? "up" : "down"}`);
   return commands;

@@ -6,7 +6,7 @@ import { runProcess } from "../runtime/processes.ts";
 import type { Child, Scope } from "../runtime/scope.ts";
 import { Value } from "../runtime/value.ts";
 import { LeaseSearch, type Overdue } from "./dhcp-search.ts";
-import { type Leases, leaseAfter } from "./lease.ts";
+import { type Leases, lease6After, leaseAfter, leaseKey } from "./lease.ts";
 import { RUN_DIRECTORY } from "./name-files.ts";
 import type { Observed } from "./observed.ts";
 import type { Plan } from "./plan.ts";
@@ -17,6 +17,7 @@ export const LEASE_DIRECTORY = `${RUN_DIRECTORY}/dhcpcd`;
 /** A change of any of these needs a new client. */
 export interface DhcpClient {
   readonly link: string;
+  readonly family: 4 | 6;
   readonly index: number;
   readonly mac: string;
   readonly metric: number;
@@ -25,27 +26,46 @@ export interface DhcpClient {
 }
 
 export function clientsFor(plan: Plan, { links }: Observed, hostname: string): DhcpClient[] {
-  return plan.links.flatMap(({ name, dhcpMetric, fixedMtu }) => {
+  return plan.links.flatMap(({ name, dhcpMetric, dhcp6Metric, fixedMtu }) => {
     const link = links.find((each) => each.name === name);
-    if (!link?.enabled || !dhcpMetric) return [];
-    return [{ link: name, index: link.index, mac: link.mac, metric: dhcpMetric, wantsMtu: !fixedMtu, hostname }];
+    if (!link?.enabled) return [];
+    const common = { link: name, index: link.index, mac: link.mac, wantsMtu: !fixedMtu, hostname };
+    return [
+      ...(dhcpMetric ? [{ ...common, family: 4, metric: dhcpMetric } as const] : []),
+      ...(dhcp6Metric ? [{ ...common, family: 6, metric: dhcp6Metric } as const] : []),
+    ];
   });
 }
 
-function dhcpcdConfiguration({ metric, wantsMtu, hostname }: DhcpClient): string {
+const ipv4Options = (wantsMtu: boolean): string[] => [
+  "ipv4only",
+  "noipv4ll",
+  // No seconds of ARP probes after the answer.
+  "noarp",
+  "require dhcp_server_identifier",
+  "option domain_name_servers, domain_name, domain_search, ntp_servers, classless_static_routes, rapid_commit",
+  `${wantsMtu ? "option" : "nooption"} interface_mtu`,
+];
+
+/** The addresses follow from the hardware address, so that they are the same at each boot although nothing is stored. */
+const IPV6_OPTIONS = [
+  "ipv6only",
+  "ipv6rs",
+  "slaac hwaddr",
+  "duid ll",
+  "ia_na",
+  "option dhcp6_name_servers, dhcp6_domain_search",
+];
+
+function dhcpcdConfiguration({ family, metric, wantsMtu, hostname }: DhcpClient): string {
   return [
-    "ipv4only",
-    "noipv4ll",
-    // No random delay before the first request, and no seconds of ARP probes after the answer.
+    ...(family === 4 ? ipv4Options(wantsMtu) : IPV6_OPTIONS),
+    // No random delay before the first request.
     "nodelay",
-    "noarp",
     "nodev",
     "timeout 0",
     // The address outlives the client until its lease ends, so a restart or a shutdown cuts no connection.
     "persistent",
-    "require dhcp_server_identifier",
-    "option domain_name_servers, domain_name, domain_search, ntp_servers, classless_static_routes, rapid_commit",
-    `${wantsMtu ? "option" : "nooption"} interface_mtu`,
     `metric ${metric}`,
     ...(isDnsName(hostname) ? [`hostname ${hostname}`] : []),
     // The hook gets each event as environment variables. There is no shell, so it is a program that prints them.
@@ -60,16 +80,17 @@ async function runClient(
   leases: Value<Leases>,
   overdue: Value<Overdue>,
 ): Promise<never> {
-  const path = `${RUN_DIRECTORY}/dhcpcd-${client.link}.conf`;
+  const key = leaseKey(client.link, client.family);
+  const path = `${RUN_DIRECTORY}/dhcpcd-${key}.conf`;
   await mkdir(LEASE_DIRECTORY, { recursive: true });
   await writeFile(path, dhcpcdConfiguration(client));
 
-  const search = new LeaseSearch((outcome) => overdue.update((all) => withEntry(all, client.link, outcome)));
+  const search = new LeaseSearch((outcome) => overdue.update((all) => withEntry(all, key, outcome)));
   scope.defer(() => search.end());
   let event = new Map<string, string>();
   const publish = (): void => {
     if (scope.signal.aborted) return;
-    leases.update((all) => withEntry(all, client.link, leaseAfter(event, all.get(client.link))));
+    leases.update((all) => withEntry(all, key, (client.family === 4 ? leaseAfter : lease6After)(event, all.get(key))));
   };
   const parse = (line: string, stream: "stdout" | "stderr"): LogLine | undefined => {
     if (stream === "stderr") {
@@ -86,7 +107,11 @@ async function runClient(
     event.set(name, value);
     return undefined;
   };
-  return runProcess(scope, { command: "dhcpcd", args: ["--nobackground", "-4", "--config", path, client.link], parse });
+  return runProcess(scope, {
+    command: "dhcpcd",
+    args: ["--nobackground", `-${client.family}`, "--config", path, client.link],
+    parse,
+  });
 }
 
 function withEntry<T>(all: ReadonlyMap<string, T>, link: string, value: T | undefined): ReadonlyMap<string, T> {
@@ -101,7 +126,7 @@ export class DhcpClients {
   readonly overdue = new Value<Overdue>(new Map(), isDeepStrictEqual);
   readonly #scope: Scope;
   readonly #leases: Value<Leases>;
-  readonly #running = new Map<string, { readonly link: string; readonly child: Child }>();
+  readonly #running = new Map<string, { readonly lease: string; readonly child: Child }>();
 
   constructor(scope: Scope, leases: Value<Leases>) {
     this.#scope = scope;
@@ -111,20 +136,21 @@ export class DhcpClients {
   /** Resolves once the clients that are not wanted are gone, and so can no longer put an address back. */
   async keep(clients: readonly DhcpClient[]): Promise<void> {
     const wanted = new Map(clients.map((client) => [JSON.stringify(client), client]));
-    for (const [key, { link, child }] of this.#running) {
+    for (const [key, { lease, child }] of this.#running) {
       if (wanted.has(key)) continue;
       void child.stop();
       await child.gone;
       this.#running.delete(key);
       // A client that is only replaced leaves its lease to its successor.
-      if (!clients.some((next) => next.link === link)) this.#leases.update((all) => withEntry(all, link, undefined));
+      if (!clients.some((next) => leaseKey(next.link, next.family) === lease))
+        this.#leases.update((all) => withEntry(all, lease, undefined));
     }
     for (const [key, client] of wanted) {
       if (this.#running.has(key)) continue;
       const plain = client.link.toLowerCase().replace(/[^a-z\d]/g, "-");
-      const name = plain === client.link ? `dhcp-${plain}` : `dhcp-${plain}-${client.index}`;
+      const name = `${client.family === 4 ? "dhcp" : "dhcp6"}-${plain}${plain === client.link ? "" : `-${client.index}`}`;
       const child = this.#scope.run(name, (scope) => runClient(scope, client, this.#leases, this.overdue));
-      this.#running.set(key, { link: client.link, child });
+      this.#running.set(key, { lease: leaseKey(client.link, client.family), child });
     }
   }
 }

@@ -10,7 +10,10 @@ export interface Lease {
   readonly mtu: number | undefined;
 }
 
-/** The leases, by link name. */
+/** No link's name has a "+". */
+export const leaseKey = (link: string, family: 4 | 6): string => (family === 4 ? link : `${link}+6`);
+
+/** The leases, by `leaseKey`. */
 export type Leases = ReadonlyMap<string, Lease>;
 
 /**
@@ -30,4 +33,16 @@ export function leaseAfter(event: ReadonlyMap<string, string>, before: Lease | u
     timeServers: addresses("ntp_servers"),
     mtu: Number.isInteger(mtu) && mtu >= 576 ? mtu : undefined,
   };
+}
+
+/** The same for IPv6, where routers and DHCPv6 servers each have events of their own, and either may name servers. */
+export function lease6After(event: ReadonlyMap<string, string>, before: Lease | undefined): Lease | undefined {
+  const words = (name: RegExp): string[] =>
+    [...event].flatMap(([key, value]) => (name.test(key) ? value.split(" ") : []));
+  const dnsServers = words(/^(new_dhcp6_name|nd\d+_rdnss\d+)_servers$/).filter(
+    (word) => parseAddress(word) && !word.startsWith("fe80"),
+  );
+  if (dnsServers.length === 0) return event.get("reason") === "NOCARRIER" ? undefined : before;
+  const search = words(/^(new_dhcp6_domain|nd\d+_dnssl\d+)_search$/).filter(isDnsName);
+  return { address: undefined, dnsServers, search, timeServers: [], mtu: undefined };
 }

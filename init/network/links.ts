@@ -6,6 +6,7 @@ import { changes, Notifier, Value, type Watchable } from "../runtime/value.ts";
 import { commandsFor } from "./commands.ts";
 import { clientsFor, DhcpClients } from "./dhcp.ts";
 import type { Leases } from "./lease.ts";
+import { KnownLinks } from "./link-facts.ts";
 import { runMonitor } from "./monitor.ts";
 import { OBSERVE, type Observed, parseObserved } from "./observed.ts";
 import { type Plan, planNetwork } from "./plan.ts";
@@ -59,6 +60,7 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
   const wake = (): void => events.notify();
   const patient = new Value(true);
   const clients = new DhcpClients(scope, state.leases);
+  const known = new KnownLinks();
   const listed = (): boolean => Boolean(state.network.get()?.interfaces.length);
   let foreign = new Set<string>();
   let cancelRetry = (): void => {};
@@ -72,7 +74,8 @@ export async function runLinks(scope: Scope, state: LinksState): Promise<void> {
   const converge = async (first: readonly string[]): Promise<{ observed: Observed; blocked?: string }> => {
     const tried = new Set<string>();
     for (let commands = first; ; ) {
-      const { observed, refusal } = await applyAndObserve(scope, commands, state.sandbox);
+      const { observed: bare, refusal } = await applyAndObserve(scope, commands, state.sandbox);
+      const observed = await known.addTo(scope, bare, state.network.get());
       const plan = planNetwork(state.network.get(), observed, state.leases.get(), state.plan.get());
       state.plan.set(plan);
       const expected = patient.get() ? expectedLeases(plan, observed, listed(), clients.overdue.get()) : [];

@@ -10,7 +10,7 @@ import type { Scope } from "../runtime/scope.ts";
 import { derive, Value, type Watchable, watch } from "../runtime/value.ts";
 import { closeStaleConnections } from "./connections.ts";
 import { NetworkGuards } from "./guards.ts";
-import type { Lease, Leases } from "./lease.ts";
+import { type Lease, type Leases, leaseKey } from "./lease.ts";
 import { type Applied, runLinks } from "./links.ts";
 import { hostsFile, RUN_DIRECTORY, resolvConf } from "./name-files.ts";
 import { EMPTY_PLAN } from "./plan.ts";
@@ -70,7 +70,10 @@ export function runNetwork(
   const inForce = (): Network | null => replacement.get() ?? settings.get().network;
   const follow = <T>(compute: () => T): Watchable<T> =>
     derive(scope.signal, [settings, replacement, overrides, leases, plan, status], compute, isDeepStrictEqual);
-  const bestLeases = (): Lease[] => plan.get().links.flatMap(({ name }) => leases.get().get(name) ?? []);
+  const bestLeases = (): Lease[] =>
+    ([4, 6] as const).flatMap((family) =>
+      plan.get().links.flatMap(({ name }) => leases.get().get(leaseKey(name, family)) ?? []),
+    );
   const network = follow(inForce);
   const hostname = follow(() => settings.get().hostname);
   const resolver = follow(() => resolvConf(inForce()?.dns, bestLeases()));

@@ -31,7 +31,12 @@ export interface ObservedLink {
   readonly maxMtu: number;
   readonly master?: string | undefined;
   readonly vlan?: { readonly parent: string; readonly id: number } | undefined;
-  readonly bond?: { readonly mode: string; readonly monitorMs: number } | undefined;
+  /** The options of a bond or a bridge, by the words that `ip link add` takes. */
+  readonly options?: Readonly<Record<string, string>> | undefined;
+  /** These three are known only where the settings choose links by them. */
+  readonly driver?: string;
+  readonly pci?: string;
+  readonly otherNames?: readonly string[];
   /** The usable addresses of global scope. */
   readonly addresses: readonly ObservedAddress[];
 }
@@ -51,7 +56,7 @@ export interface Observed {
   readonly routes: readonly (KernelRoute & { readonly ours: boolean })[];
 }
 
-interface IpLink {
+export interface IpLink {
   ifindex: number;
   ifname: string;
   flags: string[];
@@ -64,13 +69,13 @@ interface IpLink {
   permaddr?: string;
   linkinfo?: {
     info_kind?: string;
-    info_data?: { id?: number; mode?: string; miimon?: number };
+    info_data?: { id?: number } & Record<string, unknown>;
     info_slave_data?: { perm_hwaddr?: string };
   };
   addr_info?: { family: string; local: string; prefixlen: number; scope: string; dynamic?: true; tentative?: true }[];
 }
 
-interface IpRoute {
+export interface IpRoute {
   type: string;
   table: string;
   dst: string;
@@ -82,9 +87,15 @@ interface IpRoute {
   pref?: string;
 }
 
-function kindOf({ linkinfo, link_type, ifname }: IpLink, sandbox: boolean): string {
+export function kindOf({ linkinfo, link_type, ifname }: IpLink, sandbox: boolean): string {
   const kind = linkinfo?.info_kind ?? (link_type === "ether" ? "ethernet" : link_type);
   return sandbox && kind === "veth" && /^eth\d+$/.test(ifname) ? "ethernet" : kind;
+}
+
+function optionsOf(data: Record<string, unknown>): Record<string, string> {
+  return Object.fromEntries(
+    Object.entries(data).map(([name, value]) => [name.replace(/^ad_(?=lacp)/, ""), `${value}`]),
+  );
 }
 
 function linkOf(link: IpLink, sandbox: boolean): ObservedLink {
@@ -102,7 +113,7 @@ function linkOf(link: IpLink, sandbox: boolean): ObservedLink {
     maxMtu: link.max_mtu || 65535,
     master: link.master,
     vlan: kind === "vlan" ? { parent: link.link ?? "", id: data?.id ?? 0 } : undefined,
-    bond: kind === "bond" ? { mode: data?.mode ?? "", monitorMs: data?.miimon ?? 0 } : undefined,
+    options: kind === "bond" || kind === "bridge" ? optionsOf(data ?? {}) : undefined,
     addresses: (link.addr_info ?? [])
       .filter(({ scope, tentative }) => (scope === "global" || scope === "site") && !tentative)
       .map(({ family, local, prefixlen, dynamic }) => ({

@@ -1,6 +1,7 @@
-import { formatPrefix, parseAddress, parseDestination, parseMac, parsePrefix } from "../../lib/network/ip-address.ts";
-import { routeMetric } from "../../lib/parameters/network-checks.ts";
-import { BondMode, type Interface, type Network } from "../../proto/generated/index.ts";
+import { formatPrefix, parseAddress, parseDestination, parsePrefix } from "../../lib/network/ip-address.ts";
+import { isInNetworksOf, routeMetric } from "../../lib/parameters/network-checks.ts";
+import type { Network } from "../../proto/generated/index.ts";
+import { type Assignment, assign, BARE } from "./assignment.ts";
 import type { Leases } from "./lease.ts";
 import {
   isLeased,
@@ -13,30 +14,15 @@ import {
 
 const DHCP_METRIC = 1000;
 const ETHERNET_MTU = 1500;
-const BOND_MODES: Record<BondMode, string> = {
-  [BondMode.BOND_MODE_UNSPECIFIED]: "active-backup",
-  [BondMode.BOND_MODE_ACTIVE_BACKUP]: "active-backup",
-  [BondMode.BOND_MODE_LACP]: "802.3ad",
-  [BondMode.BOND_MODE_BALANCE_RR]: "balance-rr",
-  [BondMode.BOND_MODE_BALANCE_XOR]: "balance-xor",
-  [BondMode.BOND_MODE_BROADCAST]: "broadcast",
-  [BondMode.BOND_MODE_BALANCE_TLB]: "balance-tlb",
-  [BondMode.BOND_MODE_BALANCE_ALB]: "balance-alb",
-};
-
-export type Device =
-  | { readonly kind: "ethernet"; readonly bond?: string }
-  | { readonly kind: "bond"; readonly mode: string }
-  | { readonly kind: "vlan"; readonly parent: string; readonly id: number };
 
 /** How one link should be. */
-export interface LinkPlan {
-  readonly name: string;
-  readonly device: Device;
+export interface LinkPlan extends Readonly<Pick<Assignment, "name" | "device" | "master" | "rank">> {
   /** False for a link that earlier settings used: it is stripped, then deleted or set down. */
   readonly wanted: boolean;
   /** The metric of the lease's routes, if the link runs a DHCP client. */
   readonly dhcpMetric: number | undefined;
+  /** The same for IPv6. */
+  readonly dhcp6Metric: number | undefined;
   readonly addresses: readonly string[];
   /** Addresses from earlier settings that are still on the link. Those that others added are left alone. */
   readonly staleAddresses: readonly string[];
@@ -63,63 +49,11 @@ export interface Plan {
   readonly links: readonly LinkPlan[];
   /** The parts of the settings that cannot be met with the links that are there. */
   readonly unmet: readonly string[];
+  /** The prefix that the external address must be in, if the settings give one. */
+  readonly nodeAddress?: string | undefined;
 }
 
 export const EMPTY_PLAN: Plan = { links: [], unmet: [] };
-
-type Settings = Pick<Interface, "dhcp" | "addresses" | "routes" | "mtu">;
-const BARE: Settings = { dhcp: false, addresses: [], routes: [], mtu: 0 };
-
-interface Assignment {
-  readonly name: string;
-  readonly device: Device;
-  readonly settings: Settings;
-  readonly position: number;
-}
-
-/** Finds the link that each interface means. No link is given to two. */
-function assign(interfaces: readonly Interface[], links: readonly ObservedLink[], unmet: string[]): Assignment[] {
-  const physical = links.filter(({ kind }) => kind === "ethernet");
-  const assigned = new Map<string, Assignment>();
-  const find = (reference: string): string | undefined => {
-    const mac = parseMac(reference);
-    const found = physical.find((link) => (mac ? link.permanentMac === mac : link.name === reference));
-    const present = physical.map(({ name, permanentMac }) => `${name} (${permanentMac})`).join(", ");
-    if (!found) unmet.push(`waiting for the link ${reference}; this machine has ${present || "none"}`);
-    return found?.name;
-  };
-  const claim = (name: string, device: Device, settings = BARE, position = interfaces.length): boolean => {
-    const other = links.find((link) => link.name === name && link.kind !== device.kind);
-    const taken = device.kind !== "ethernet" && other && other.kind !== "bond" && other.kind !== "vlan";
-    if (taken) unmet.push(`the ${device.kind} ${name} cannot be created: another link has that name`);
-    else if (assigned.has(name)) unmet.push(`the settings use ${name} twice, by name and by hardware address`);
-    else assigned.set(name, { name, device, settings, position });
-    return assigned.get(name)?.device === device;
-  };
-
-  for (const [position, entry] of interfaces.entries()) {
-    if (entry.bond) {
-      const members = entry.bond.members.flatMap((member) => find(member) ?? []);
-      const device = { kind: "bond", mode: BOND_MODES[entry.bond.mode] ?? "active-backup" } as const;
-      // A bond takes its first member's hardware address, so it is not made before it has one.
-      if (members.length === 0 || !claim(entry.name, device, entry, position)) continue;
-      for (const member of members) claim(member, { kind: "ethernet", bond: entry.name });
-    } else if (!entry.vlan) {
-      const name = find(entry.mac || entry.name);
-      if (name) claim(name, { kind: "ethernet" }, entry, position);
-    }
-  }
-  for (const [position, entry] of interfaces.entries()) {
-    const { vlan } = entry;
-    if (!vlan) continue;
-    const onBond = interfaces.some(({ name, bond }) => bond && name === vlan.link);
-    const parent = onBond ? vlan.link : find(vlan.link);
-    if (!parent || (onBond && assigned.get(parent)?.device.kind !== "bond")) continue;
-    if (!assigned.has(parent)) claim(parent, { kind: "ethernet" });
-    claim(entry.name, { kind: "vlan", parent, id: vlan.id }, entry, position);
-  }
-  return [...assigned.values()].sort((a, b) => a.position - b.position);
-}
 
 /** DHCP on every physical link that is not part of someone else's bridge or bond. */
 function assignDefault(links: readonly ObservedLink[], previous: Plan): Assignment[] {
@@ -131,7 +65,10 @@ function assignDefault(links: readonly ObservedLink[], previous: Plan): Assignme
 
 /** Routes that are directly on the link come first, since they may be what reaches a gateway. */
 function routesOf({ name, settings, position }: Assignment): KernelRoute[] {
-  const routes = settings.routes.flatMap(({ to, via, metric }) => {
+  // The checks have let a gateway outside the link's networks pass only if it is on the link all the same.
+  const gateways = settings.routes.filter(({ via, onLink }) => via && !isInNetworksOf(via, settings, onLink));
+  const toGateways = [...new Set(gateways.map(({ via }) => via))].map((to) => ({ to, via: "", metric: 0 }));
+  const routes = [...toGateways, ...settings.routes].flatMap(({ to, via, metric }) => {
     const destination = parseDestination(to, via);
     if (!destination) return [];
     const gateway = parseAddress(via)?.text ?? "";
@@ -162,27 +99,30 @@ export function planNetwork(network: Network | null, { links }: Observed, leases
   const seen = (name: string): ObservedLink | undefined => links.find((link) => link.name === name);
 
   const planLink = (assignment: Assignment, wanted: boolean): LinkPlan => {
-    const { name, device, settings, position } = assignment;
+    const { settings, position, ...identity } = assignment;
+    const { name, device, master } = identity;
     const link = seen(name);
     const before = previous.links.find((earlier) => earlier.name === name && earlier.device.kind === device.kind);
     const addresses = settings.addresses.flatMap((text) => parsePrefix(text) ?? []).map(formatPrefix);
-    const earlier = [...(before?.addresses ?? []), ...(before?.staleAddresses ?? [])];
+    const advertised = before?.dhcp6Metric && !settings.dhcp6 ? advertisedAddresses(link).map(withLength) : [];
+    const earlier = [...(before?.addresses ?? []), ...(before?.staleAddresses ?? []), ...advertised];
     const carried = Math.min(ETHERNET_MTU, (device.kind === "vlan" && seen(device.parent)?.mtu) || ETHERNET_MTU);
     const ownMtu = device.kind === "ethernet" ? (before?.ownMtu ?? link?.mtu ?? ETHERNET_MTU) : carried;
     const offered = settings.dhcp && !settings.mtu ? (leases.get(name)?.mtu ?? before?.leaseMtu) : undefined;
     const leaseMtu = offered && Math.min(offered, link?.maxMtu ?? offered);
-    const member = device.kind === "ethernet" && device.bond !== undefined;
+    // A bond sets its members' MTU itself, and a bridge carries only what its members do.
+    const ofBridge = assignments.find((other) => other.name === master?.name)?.settings.mtu;
     return {
-      name,
-      device,
+      ...identity,
       wanted,
       dhcpMetric: settings.dhcp ? DHCP_METRIC + position : undefined,
+      dhcp6Metric: settings.dhcp6 ? DHCP_METRIC + position : undefined,
       addresses,
       staleAddresses: (link?.addresses ?? [])
         .map(withLength)
         .filter((a) => earlier.includes(a) && !addresses.includes(a)),
       routes: routesOf(assignment),
-      mtu: member ? undefined : settings.mtu || leaseMtu || (before?.mtu && ownMtu),
+      mtu: master?.kind === "bond" ? undefined : settings.mtu || ofBridge || leaseMtu || (before?.mtu && ownMtu),
       fixedMtu: settings.mtu > 0,
       ownMtu,
       leaseMtu,
@@ -194,14 +134,22 @@ export function planNetwork(network: Network | null, { links }: Observed, leases
     const link = seen(name);
     if (link?.kind !== kind || assignments.some((assignment) => assignment.name === name)) return [];
     const undone = kind === "ethernet" && !link.enabled && !link.master && link.addresses.length === 0;
-    return undone ? [] : [{ name, device: kind === "ethernet" ? { kind } : device, settings: BARE, position: 0 }];
+    return undone ? [] : [{ name, device, settings: BARE, position: 0 }];
   });
   return {
     links: [...assignments.map((each) => planLink(each, true)), ...released.map((each) => planLink(each, false))],
     unmet: [...new Set(unmet)],
+    nodeAddress: network?.nodeAddress || undefined,
   };
 }
 
 export function leasedAddresses({ leasedAddress }: LinkPlan, link: ObservedLink | undefined): ObservedAddress[] {
   return (link?.addresses ?? []).filter((address) => isLeased(address, leasedAddress));
+}
+
+/** A link's IPv6 addresses from routers, and then those from DHCPv6, which come later. */
+export function advertisedAddresses(link: ObservedLink | undefined): ObservedAddress[] {
+  return (link?.addresses ?? [])
+    .filter(({ family, dynamic }) => family === 6 && dynamic)
+    .sort((a, b) => a.length - b.length);
 }

@@ -1,14 +1,15 @@
+import { contains, parseAddress, parsePrefix } from "../../lib/network/ip-address.ts";
 import type { LinkStatus } from "../../proto/generated/index.ts";
 import type { Overdue } from "./dhcp-search.ts";
 import { type Observed, type ObservedAddress, type ObservedLink, withLength } from "./observed.ts";
-import { type LinkPlan, leasedAddresses, type Plan } from "./plan.ts";
+import { advertisedAddresses, type LinkPlan, leasedAddresses, type Plan } from "./plan.ts";
 
 export interface NetworkStatus {
   /** The addresses of the links that the settings use, without prefix lengths. The external one is first. */
   readonly addresses: readonly string[];
   /** The address that others should reach the node at. Empty while there is none. */
   readonly externalAddress: string;
-  /** Physical links, and the VLANs and bonds of the settings. Container and tunnel links are left out. */
+  /** Physical links, and the virtual ones of the settings. Container and tunnel links are left out. */
   readonly links: readonly LinkStatus[];
 }
 
@@ -24,7 +25,11 @@ function inUse(plan: Plan, { links }: Observed): { planned: LinkPlan; link: Obse
 /** A link's static addresses in the settings' order, then its lease. One that a load balancer added is not its own. */
 function ownAddresses(planned: LinkPlan, link: ObservedLink): ObservedAddress[] {
   const fixed = planned.addresses.flatMap((text) => link.addresses.filter((address) => withLength(address) === text));
-  return [...fixed, ...(planned.dhcpMetric ? leasedAddresses(planned, link) : [])];
+  return [
+    ...fixed,
+    ...(planned.dhcpMetric ? leasedAddresses(planned, link) : []),
+    ...(planned.dhcp6Metric ? advertisedAddresses(link) : []),
+  ];
 }
 
 function lacksLease(planned: LinkPlan, link: ObservedLink): boolean {
@@ -51,7 +56,14 @@ function chooseExternal(plan: Plan, observed: Observed, expected: readonly numbe
     }),
   );
   const leases = expected.map((metric) => ({ address: "", family: 4, metric }));
-  return [...candidates, ...leases].sort((a, b) => a.family - b.family || a.metric - b.metric)[0]?.address ?? "";
+  const prefix = parsePrefix(plan.nodeAddress ?? "");
+  const isAllowed = ({ address }: { address: string }, parsed = parseAddress(address)): boolean =>
+    !!prefix && !!parsed && contains(prefix, parsed);
+  return (
+    (prefix ? candidates.filter((each) => isAllowed(each)) : [...candidates, ...leases]).sort(
+      (a, b) => a.family - b.family || a.metric - b.metric,
+    )[0]?.address ?? ""
+  );
 }
 
 export function statusOf(plan: Plan, observed: Observed, expected: readonly number[] = []): NetworkStatus {
@@ -76,10 +88,19 @@ export function statusOf(plan: Plan, observed: Observed, expected: readonly numb
 export function shortfalls(plan: Plan, observed: Observed, listed: boolean, overdue: Overdue): string[] {
   if (!listed && chooseExternal(plan, observed)) return [];
   const waiting = inUse(plan, observed).flatMap(({ planned, link }) => {
-    if (!link.carrier) return [`${link.name} has no carrier; check its cable and switch port`];
+    // A bridge has none while its members listen, or if it has no members.
+    if (!link.carrier && link.kind !== "bridge")
+      return [`${link.name} has no carrier; check its cable and switch port`];
+    if (planned.dhcp6Metric && advertisedAddresses(link).length === 0 && ownAddresses(planned, link).length === 0)
+      return [`${link.name} has no address from an IPv6 router or a DHCPv6 server yet`];
     const outcome = lacksLease(planned, link) && overdue.get(link.name);
     if (outcome === "no-lease") return [`a DHCP server has answered on ${link.name} but given no lease; see its log`];
     return outcome ? [`no DHCP server has answered on ${link.name}; provide one, or give static addresses`] : [];
   });
-  return [...plan.unmet, ...waiting];
+  const isOutside = plan.nodeAddress && !chooseExternal(plan, observed);
+  return [
+    ...plan.unmet,
+    ...waiting,
+    ...(isOutside ? [`no address is in network.node_address, ${plan.nodeAddress}`] : []),
+  ];
 }

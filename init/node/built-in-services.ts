@@ -16,9 +16,15 @@ import type { Rpc } from "../api/routes.ts";
 import type { PowerAction } from "../machine/machine.ts";
 import type { Founding } from "../membership/founding.ts";
 import type { NetworkGuard } from "../network/guards.ts";
-import type { NetworkOverrides } from "../network/network.ts";
+import type { NetworkOverrides, NetworkStatus } from "../network/network.ts";
 import type { Metrics } from "../observability/metrics/metric.ts";
-import { defineService, type NodeFacts, type RoleDefinition, type ServiceRef } from "../registry/contract.ts";
+import {
+  defineService,
+  type NodeFacts,
+  type Port,
+  type RoleDefinition,
+  type ServiceRef,
+} from "../registry/contract.ts";
 import type { LeaderTask } from "../registry/leader-work.ts";
 import type { Reports } from "../registry/plugin-reports.ts";
 import type { Level, LogBatch } from "../runtime/log-tree.ts";
@@ -71,6 +77,10 @@ export interface LocalNode extends NodeBasics {
   followLogs(signal: AbortSignal, level: Level, onDropped: (count: number) => void): AsyncGenerator<LogBatch>;
   /** Adds names to /etc/hosts and replaces the time servers, from now on. */
   overrideNetwork(overrides: NetworkOverrides): void;
+  /** Init's own ports, and those that the running plugins have declared. */
+  readonly ports: Watchable<readonly Port[]>;
+  /** The physical links, and the virtual ones of the node's network settings. */
+  readonly network: Watchable<Pick<NetworkStatus, "links">>;
   /** Undefined in a sandbox. */
   readonly boot: BootControl | undefined;
   /** Undefined until the node is enrolled. */

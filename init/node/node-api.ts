@@ -1,9 +1,15 @@
-// Assembles the API that every node serves, whether it is running, locked or damaged.
+// Assembles the API that every node serves, whether it is running, locked, damaged or in maintenance mode.
 import { API_PORT } from "../../lib/network/endpoint.ts";
 import type { Method } from "../../lib/rpc/method.ts";
 import { methodsIn } from "../../lib/rpc/protos.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
-import { type NodeParameters, NodeServiceRpc } from "../../proto/generated/index.ts";
+import {
+  MaintenanceRpc,
+  NodeDisksRpc,
+  NodeInspectionRpc,
+  type NodeParameters,
+  NodeServiceRpc,
+} from "../../proto/generated/index.ts";
 import { CallCounts } from "../api/call-counts.ts";
 import { callLogger } from "../api/call-log.ts";
 import type { ServerIdentity } from "../api/connections/listener.ts";
@@ -12,6 +18,8 @@ import { Routes } from "../api/routes.ts";
 import { serveApi } from "../api/server.ts";
 import { ESP_CA_PATH, enrolledIdentity, provisionalIdentity } from "../api/server-identity.ts";
 import { ESP_ROSTER_PATH, recallRoster } from "../api/stored-roster.ts";
+import { type DiskService, diskService } from "../disks/service.ts";
+import { inspectionService } from "../inspection/service.ts";
 import type { Machine } from "../machine/machine.ts";
 import type { Membership } from "../membership/membership.ts";
 import type { NodeState } from "../membership/node-state.ts";
@@ -23,12 +31,13 @@ import { takeInventory } from "../observability/inventory.ts";
 import { LogArchive } from "../observability/log-archive.ts";
 import { serveMetrics } from "../observability/metrics/metrics.ts";
 import type { LogTree } from "../runtime/log-tree.ts";
-import type { Child } from "../runtime/scope.ts";
+import type { Child, Scope } from "../runtime/scope.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
 import { changes, Value } from "../runtime/value.ts";
 import type { SettingsTrials } from "../settings/settings-trials.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { Directories } from "../storage/directories.ts";
+import type { Disk } from "../storage/disk.ts";
 import type { Esp } from "../storage/esp.ts";
 import type { Storage } from "../storage/storage.ts";
 import type { BootSlots } from "../update/boot-slots.ts";
@@ -47,6 +56,7 @@ interface Subjects {
   readonly shutdown: Shutdown;
   readonly events: EventJournal;
   readonly storage: Storage<NodeState>;
+  readonly disk: Pick<Disk, "system">;
   readonly esp: Esp;
   readonly network: NetworkHandle;
   /** Undefined in a sandbox. */
@@ -60,6 +70,8 @@ interface Presentation {
   parameters(): NodeParameters | undefined;
   /** Whom the node answers until it has a certificate. */
   provisional(): Promise<ServerIdentity>;
+  /** Serves the calls of maintenance mode, whose API does not count as the node's. */
+  serve?(scope: Scope, routes: Routes): void;
 }
 
 /** What a node has only while its storage is open. */
@@ -75,6 +87,8 @@ export interface ServedNode {
   readonly routes: Routes;
   readonly self: SelfReport;
   readonly updater: Updater;
+  /** Is set while the node keeps a mirror. */
+  readonly rebuild: Value<ReturnType<DiskService["rebuild"]>>;
   /** Begins to listen. */
   start(): Child;
 }
@@ -82,6 +96,8 @@ export interface ServedNode {
 function whyUnserved(method: Method, open: OpenNode | undefined): string | RpcError {
   const absent = open?.plugins.leftOutPluginFor(method.path);
   if (absent) return new RpcError(Code.UNIMPLEMENTED, `this node's image was built without the plugin ${absent}`);
+  if (Object.values(MaintenanceRpc).some(({ path }) => path === method.path))
+    return new RpcError(Code.FAILED_PRECONDITION, "this node is not in maintenance mode");
   if (!open?.membership.credentials.get()) return "this node is not in a cluster yet";
   const isPlugins = methodsIn(open.plugins.registry.protos.services).includes(method);
   return isPlugins ? "the plugin that serves this call does not run here" : "this node does not run the control plane";
@@ -94,7 +110,7 @@ export class NodeApi {
     this.#subjects = subjects;
   }
 
-  /** Starts the API of a node that is locked or damaged, so that an operator can diagnose, unlock or reset it. */
+  /** Starts the API of a node whose storage is not open, so that an operator can diagnose, install, unlock or reset it. */
   startWithoutState(presentation: Presentation): Child {
     return this.#prepare(presentation, undefined).start();
   }
@@ -131,13 +147,18 @@ export class NodeApi {
       describePlugin: plugins && ((name) => plugins.describe(name)),
     });
     const updater = createUpdater(subjects, membership, async () => (await plugins?.versionRules()) ?? []);
-    const served = { routes: new Routes(), self, updater };
+    const served = {
+      routes: new Routes(),
+      self,
+      updater,
+      rebuild: new Value<ReturnType<DiskService["rebuild"]>>(undefined),
+    };
     return { ...served, start: () => this.#listen(presentation, served, open) };
   }
 
   #listen(
-    { id, parameters, provisional }: Presentation,
-    { routes, self, updater }: Omit<ServedNode, "start">,
+    { id, parameters, provisional, serve }: Presentation,
+    { routes, self, updater, rebuild }: Omit<ServedNode, "start">,
     open: OpenNode | undefined,
   ): Child {
     const { machine, supervisor, logs, shutdown, events, storage, esp, network, onReady } = this.#subjects;
@@ -168,12 +189,17 @@ export class NodeApi {
         },
       });
       routes.serve(scope, NodeServiceRpc, byTarget(NodeServiceRpc, id, membership, handlers));
+      const inspection = inspectionService(scope, machine.kind === "sandbox");
+      routes.serve(scope, NodeInspectionRpc, byTarget(NodeInspectionRpc, id, membership, inspection));
+      const disks = diskService(scope, { machine, rebuild: () => rebuild.get() });
+      routes.serve(scope, NodeDisksRpc, byTarget(NodeDisksRpc, id, membership, disks));
+      serve?.(scope, routes);
       serveUpdates(scope, { id, routes, updater, membership });
       const roster = membership?.roster ?? new Value(await recallRoster(scope, esp));
       const options = { port: API_PORT, identity, roster, routes, protos: plugins?.registry.protos, calls, recorder };
       const logCall = callLogger(logs);
       await serveApi(scope, { ...options, logCall, whyUnserved: (method) => whyUnserved(method, open) });
-      onReady();
+      if (!serve) onReady();
       scope.done();
       if (!membership || !plugins) return;
       const fromPlugins = { pluginMetrics: plugins.metrics, roles: plugins.registry.roles };

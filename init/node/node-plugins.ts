@@ -2,7 +2,7 @@ import type { VersionRule } from "../../lib/bundle/version-skew.ts";
 import type { PluginStatus } from "../../proto/generated/index.ts";
 import type { Machine } from "../machine/machine.ts";
 import { PluginMetrics } from "../observability/metrics/plugin-metrics.ts";
-import type { Plugin } from "../registry/contract.ts";
+import type { Plugin, Port } from "../registry/contract.ts";
 import { MachineNeeds, portText } from "../registry/machine-needs.ts";
 import { assembleRegistry } from "../registry/outside-plugins.ts";
 import { PluginReports } from "../registry/plugin-reports.ts";
@@ -59,6 +59,10 @@ export class NodePlugins {
 
   get states(): Watchable<readonly PluginState[]> {
     return this.#reconciler.states;
+  }
+
+  get ports(): Watchable<readonly Port[]> {
+    return this.#machineNeeds.declared;
   }
 
   /** Whether a plugin that the cluster needs in order to start has run here, and has not been retired. */

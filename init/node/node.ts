@@ -62,7 +62,7 @@ interface NodeParts {
 
 export function provideLocalNode(
   { signal }: Scope,
-  { services, sandbox, metrics, reports }: NodePlugins,
+  { services, sandbox, metrics, reports, ports }: NodePlugins,
   membership: Membership,
   { self, routes, updater }: ServedNode,
   { shutdown, network, machine, logs, trials, boot }: NodeParts,
@@ -76,6 +76,8 @@ export function provideLocalNode(
     parameters: () => membership.store.current.get().parameters,
     followLogs: (reading, level, onDropped) => logs.follow(reading, { prefix: "", level }, onDropped),
     overrideNetwork: network.override,
+    ports,
+    network: network.status,
     boot,
     credentials,
     sandbox,

@@ -24,7 +24,7 @@ import type { Supervisor } from "../runtime/supervisor.ts";
 import { derive, Value, type Watchable } from "../runtime/value.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import { RECOVERY } from "../storage/encryption/key-slots.ts";
-import type { Keyring } from "../storage/encryption/keyring.ts";
+import { awaitsOperator, type Storage } from "../storage/storage.ts";
 import type { BootSlots } from "../update/boot-slots.ts";
 
 const MAX_PROBLEMS = 16;
@@ -42,7 +42,7 @@ export interface Sources {
   readonly supervisor: Supervisor;
   readonly shutdown: Shutdown;
   readonly slots: BootSlots | undefined;
-  readonly storage: { readonly keyring: Keyring | undefined };
+  readonly storage: Pick<Storage<unknown>, "keyring" | "progress">;
   readonly network: Watchable<NetworkStatus>;
   /** Undefined on a node that cannot read its state. */
   readonly membership: Membership | undefined;
@@ -110,7 +110,10 @@ export class SelfReport {
     const state = membership?.store.current.get();
     const { keyring } = this.#sources.storage;
     const locked = keyring?.opened.get() === false ? keyring.node : undefined;
-    const stateless = locked ? MachineState.MACHINE_STATE_LOCKED : MachineState.MACHINE_STATE_DAMAGED;
+    const unlocked = awaitsOperator(this.#sources.storage.progress.get())
+      ? MachineState.MACHINE_STATE_MAINTENANCE
+      : MachineState.MACHINE_STATE_DAMAGED;
+    const stateless = locked ? MachineState.MACHINE_STATE_LOCKED : unlocked;
     return {
       id,
       hostname: (state ?? locked)?.parameters?.hostname || id,

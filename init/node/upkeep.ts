@@ -1,5 +1,6 @@
 // What a running node does for itself whatever its roles, each part with the RPCs that belong to it.
 import { isDeepStrictEqual } from "node:util";
+import { messageOf } from "../../lib/text/errors.ts";
 import { ClockRpc, NodeNetworkRpc, NodeSettingsRpc } from "../../proto/generated/index.ts";
 import { requireControlPlane } from "../api/admission.ts";
 import { byTarget } from "../api/node-forwarding.ts";
@@ -14,12 +15,14 @@ import type { NetworkHandle } from "../network/network.ts";
 import { NetworkTrials } from "../network/trial.ts";
 import type { EventJournal } from "../observability/events/journal.ts";
 import type { LogArchive } from "../observability/log-archive.ts";
+import type { Reports } from "../registry/plugin-reports.ts";
 import { keepHeapSmall } from "../runtime/heap.ts";
 import type { Scope } from "../runtime/scope.ts";
-import { derive, until } from "../runtime/value.ts";
+import { changes, derive, Notifier, until } from "../runtime/value.ts";
 import { TRIAL_RUNNABLE } from "../settings/judge.ts";
 import type { SettingsTrials } from "../settings/settings-trials.ts";
 import type { Directories } from "../storage/directories.ts";
+import type { Disk } from "../storage/disk.ts";
 import { keepDiskSpace } from "../storage/disk-space.ts";
 import type { Keyring } from "../storage/encryption/keyring.ts";
 import { keepKeySlots } from "../storage/encryption/slot-keeper.ts";
@@ -27,6 +30,7 @@ import type { Esp } from "../storage/esp.ts";
 import { ClockSync } from "../time/clock-sync.ts";
 import { DataRpc, dataHandlers } from "./handlers/data-usage.ts";
 import { networkService, settingsIn } from "./handlers/network-service.ts";
+import type { ServedNode } from "./node-api.ts";
 import type { NodePlugins } from "./node-plugins.ts";
 
 /** Sets a clock that is known to be wrong, before any certificate is judged by it. */
@@ -60,6 +64,36 @@ export function runDiskUpkeep(
   root.run("log-archive", (scope) => archive.run(scope));
   root.run("disk", (scope) => keepDiskSpace(scope, directories));
   routes.serve(root, DataRpc, byTarget(DataRpc, membership.id, membership, dataHandlers(directories)));
+}
+
+/** Grows the data partition whenever its disk has, and keeps a mirror whole. */
+export function runSystemDisks(
+  root: Scope,
+  machine: Machine,
+  { data, esp, system }: Disk,
+  reports: Reports,
+  { rebuild }: Pick<ServedNode, "rebuild">,
+): void {
+  const { devices, bootSlot } = machine;
+  if (!system || !bootSlot) return;
+  const mirrorChanged = new Notifier();
+  root.run("disk-growth", async (scope) => {
+    scope.healthy();
+    for await (const _ of changes(scope.signal, devices, mirrorChanged))
+      await data
+        .grow?.(scope)
+        .catch(
+          (error) => scope.signal.aborted || scope.log.warn("cannot extend the data partition: %s", messageOf(error)),
+        );
+  });
+  if (!data.isMirrored?.()) return;
+  root.run("mirror", async (scope) => {
+    const keeper = new (await import("../disks/mirror/keeper.ts")).MirrorKeeper(machine, { esp, system }, bootSlot);
+    reports.addWarning(scope, keeper.warning);
+    keeper.warning.subscribe(scope.signal, () => mirrorChanged.notify());
+    rebuild.set((disk, dryRun) => keeper.rebuild(scope, disk, dryRun));
+    await keeper.run(scope);
+  });
 }
 
 export function runNetworkTrials(

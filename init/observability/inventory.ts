@@ -14,7 +14,7 @@ import type { Machine } from "../machine/machine.ts";
 export const SECTOR_BYTES = 512;
 
 export interface InventorySources {
-  readonly machine: Pick<Machine, "kind" | "bootDisk">;
+  readonly machine: Pick<Machine, "kind" | "bootDisk" | "bootMedium">;
   /** Any directory on the data file system. Undefined while that is not open. */
   readonly dataDirectory: string | undefined;
   links(): readonly LinkStatus[];
@@ -41,7 +41,10 @@ export async function dataUsage(directory: string): Promise<FileSystemUsage> {
   return { sizeBytes: blocks * bsize, availableBytes: bavail * bsize };
 }
 
-export async function describeDisk(name: string, bootDisk: string | undefined): Promise<BlockDevice> {
+export async function describeDisk(
+  name: string,
+  { bootDisk, bootMedium }: InventorySources["machine"],
+): Promise<BlockDevice> {
   const read = (attribute: string): Promise<string> => readAttribute(`/sys/block/${name}/${attribute}`);
   return {
     name,
@@ -50,7 +53,7 @@ export async function describeDisk(name: string, bootDisk: string | undefined): 
     serial: (await read("serial")) || (await read("device/serial")) || (await read("device/wwid")),
     rotational: (await read("queue/rotational")) === "1",
     removable: (await read("removable")) === "1",
-    boot: name === bootDisk,
+    boot: name === (bootDisk ?? bootMedium),
   };
 }
 
@@ -72,7 +75,7 @@ export async function takeInventory({ machine, dataDirectory, links }: Inventory
     cpuCount: availableParallelism(),
     memoryBytes: totalmem(),
     memoryAvailableBytes: freemem(),
-    disks: await Promise.all((await diskNames(machine)).map((name) => describeDisk(name, machine.bootDisk))),
+    disks: await Promise.all((await diskNames(machine)).map((name) => describeDisk(name, machine))),
     data: dataDirectory === undefined ? null : await dataUsage(dataDirectory),
     adapters: await Promise.all(physical.map(describeAdapter)),
   };

@@ -35,6 +35,8 @@ export interface Port {
   readonly lastPort?: number;
   /** A few words, such as "etcd's peers". */
   readonly purpose: string;
+  /** Whom a firewall that denies by default lets in. By default that is anyone. */
+  readonly from?: "anyone" | "control-plane";
 }
 
 /** A list that is fixed, or follows from what `select` returned. */

@@ -2,6 +2,7 @@
 import { API_PORT, METRICS_PORT } from "../../lib/network/endpoint.ts";
 import { execute } from "../runtime/processes.ts";
 import type { Scope } from "../runtime/scope.ts";
+import { Value } from "../runtime/value.ts";
 import type { Declared, Plugin, Port } from "./contract.ts";
 
 const INIT = "init";
@@ -30,6 +31,8 @@ function isValid({ protocol, port, lastPort = port }: Port): boolean {
 export class MachineNeeds {
   readonly #ports = new Map<string, readonly Port[]>([[INIT, OWN_PORTS]]);
   readonly #sandbox: boolean;
+  /** Init's own ports, and those of the plugins that run. */
+  readonly declared = new Value(OWN_PORTS);
 
   /** A sandbox shares its host's kernel, and so loads no modules. */
   constructor({ sandbox }: { sandbox: boolean }) {
@@ -53,7 +56,11 @@ export class MachineNeeds {
     }
     if (ports.length > 0) {
       this.#ports.set(plugin.name, ports);
-      scope.defer(() => void this.#ports.delete(plugin.name));
+      this.declared.set([...this.#ports.values()].flat());
+      scope.defer(() => {
+        this.#ports.delete(plugin.name);
+        this.declared.set([...this.#ports.values()].flat());
+      });
     }
     const modules = listOf(plugin.modules, config);
     if (modules.length > 0 && !this.#sandbox) await execute(scope, "modprobe", ["--all", "--", ...modules]);

@@ -1,31 +1,46 @@
-import { readFile } from "node:fs/promises";
-import { DATA, NEVER_FORMATTED_BIT } from "../../lib/formats/disk-layout.ts";
+import { DATA, MIRRORED_BIT, NEVER_FORMATTED_BIT, WIPE_REQUESTED_BIT } from "../../lib/formats/disk-layout.ts";
+import { attributesText } from "../../lib/formats/disk-setup.ts";
 import { messageOf } from "../../lib/text/errors.ts";
 import type { Machine } from "../machine/machine.ts";
 import { execute } from "../runtime/processes.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { DataVolume } from "./data-volume.ts";
 import { Encryption } from "./encryption/encryption.ts";
+import type { Esp } from "./esp.ts";
 import { readAt } from "./limited-read.ts";
-import { hasAttribute, partitionDevice, readPartitionTable } from "./partition-table.ts";
-import { shareDevice, unshareDevice } from "./shared-device.ts";
+import { ARRAY, ARRAY_DEVICE, mdadm } from "./mirror/array.ts";
+import {
+  bytesOf,
+  dataEntryOf,
+  hasAttribute,
+  partitionDevice,
+  partitionsOf,
+  roomForData,
+  SFDISK,
+} from "./partition-table.ts";
+import { growSharedDevice, shareDevice, unshareDevice } from "./shared-device.ts";
 
 const SHARED_NAME = "data-shared";
 
-/** The GPT attribute that asks the next boot to wipe the partition. It can be set however damaged the content is. */
-const WIPE_REQUESTED_BIT = 49;
-
-/** The most that the copy of the partition table takes at the end of a disk. */
-const BACKUP_TABLE_BYTES = 20 * 1024;
-const SUPERBLOCK = { at: 1024, bytes: 1024, magic: 56, state: 58, incompatible: 96 };
+const MIB = 2 ** 20;
+/** This is more than the headers of the array and the cipher take, and what ext4 leaves over at its end. */
+const LEAST_GAIN_BYTES = 64 * MIB;
+const SUPERBLOCK = {
+  at: 1024,
+  bytes: 1024,
+  blocks: 4,
+  blockSize: 24,
+  magic: 56,
+  state: 58,
+  incompatible: 96,
+  blocksHigh: 336,
+};
 const [EXT4_MAGIC, STATE_CLEAN, NEEDS_RECOVERY] = [0xef53, 1, 4];
 /**
  * The journal and the inode tables are not zeroed. That is slow through the cipher, and needless because under a new
  * key they hold noise.
  */
 const UNZEROED = { mkfs: ["-E", "lazy_journal_init=1,nodiscard"], mount: ",noinit_itable" };
-/** The disk is in use, so the kernel cannot reread the whole table. Nothing inside a partition may be touched. */
-const SFDISK = ["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"];
 
 function judgeSuperblock(superblock: Buffer): "clean" | "needs-check" | "not-ext4" {
   if (superblock.readUInt16LE(SUPERBLOCK.magic) !== EXT4_MAGIC) return "not-ext4";
@@ -33,29 +48,59 @@ function judgeSuperblock(superblock: Buffer): "clean" | "needs-check" | "not-ext
   return wasCutOff || superblock.readUInt16LE(SUPERBLOCK.state) !== STATE_CLEAN ? "needs-check" : "clean";
 }
 
-/** The data partition of the boot disk. No other disk is ever looked at, whatever its labels say. */
-export function dataPartition(machine: Machine, bootDisk: string, mountPoint: string): DataVolume {
-  const disk = `/dev/${bootDisk}`;
-  const device = partitionDevice(disk, DATA.number);
-  const number = String(DATA.number);
-  const sysfsNumber = async (name: string): Promise<number> =>
-    Number(await readFile(`/sys/block/${bootDisk}/${name}`, "utf8"));
-  const setAttribute = (scope: Scope, bit: number | undefined): Promise<unknown> =>
-    execute(scope, "sfdisk", [...SFDISK, "--part-attrs", disk, number, bit === undefined ? "" : `GUID:${bit}`]);
-  const encryption = new Encryption(machine, device);
-  let mounted = false;
+function fileSystemBytes(superblock: Buffer): number {
+  const blocks = superblock.readUInt32LE(SUPERBLOCK.blocks) + 2 ** 32 * superblock.readUInt32LE(SUPERBLOCK.blocksHigh);
+  return blocks * (1024 << superblock.readUInt32LE(SUPERBLOCK.blockSize));
+}
+
+/** Extends a disk's data partition to its end, unless somebody has put a partition behind it. Gives its size. */
+async function extendPartition(scope: Scope, disk: string, leastGain: number): Promise<number> {
+  const [partition, number] = [partitionDevice(disk, DATA.number), `${DATA.number}`];
+  const [room, present] = [roomForData(await bytesOf(disk)), await bytesOf(partition)];
+  if (room - present < leastGain || (await partitionsOf(disk)).some((entry) => entry.number > DATA.number))
+    return present;
+  await execute(scope, "sfdisk", [...SFDISK, "-N", number, `/dev/${disk}`], { input: `, ${room / MIB}MiB\n` });
+  await execute(scope, "partx", ["--update", "--nr", number, `/dev/${disk}`]);
+  return room;
+}
+
+/**
+ * The data partition of the boot disk, or the array that it forms with its mirror's. No other disk is ever used,
+ * whatever its labels say.
+ */
+export function dataPartition(machine: Machine, bootDisk: string, esp: Esp, mountPoint: string): DataVolume {
+  let device = partitionDevice(`/dev/${bootDisk}`, DATA.number);
+  let encryption = new Encryption(machine, device);
+  let mirror: typeof import("./mirror/assembly.ts") | undefined;
+  let [mounted, triedBytes] = [false, 0];
+  const disks = async (): Promise<string[]> => (mirror ? mirror.wholeDisks() : [bootDisk]);
+  const markDisk = (scope: Scope, disk: string, bit: number | undefined): Promise<unknown> => {
+    const text = attributesText([bit ?? [], mirror ? MIRRORED_BIT : []].flat());
+    return execute(scope, "sfdisk", [...SFDISK, "--part-attrs", `/dev/${disk}`, `${DATA.number}`, text]);
+  };
+  const setAttribute = async (scope: Scope, bit: number | undefined): Promise<void> => {
+    for (const disk of await disks()) await markDisk(scope, disk, bit);
+  };
 
   return {
-    async inspect() {
-      const [sectorBytes, size] = await Promise.all([sysfsNumber("queue/logical_block_size"), sysfsNumber("size")]);
-      // Sysfs counts in units of 512 bytes whatever the disk's sector is.
-      const table = await readPartitionTable(disk, { sectorBytes, sectors: (size * 512) / sectorBytes });
-      const entry = table.find((partition) => partition.number === DATA.number);
-      if (entry?.name !== DATA.name) throw new Error(`${disk} has no partition ${number} named ${DATA.name}`);
-      if (hasAttribute(entry, WIPE_REQUESTED_BIT)) return "wipe-requested";
-      return hasAttribute(entry, NEVER_FORMATTED_BIT) ? "blank" : "in-use";
+    async inspect(scope) {
+      const own = await dataEntryOf(bootDisk);
+      if (hasAttribute(own, MIRRORED_BIT) && !mirror) {
+        const assembly = await import("./mirror/assembly.ts");
+        await assembly.assemble(scope, machine, bootDisk, esp);
+        [mirror, device, encryption] = [assembly, ARRAY_DEVICE, new Encryption(machine, ARRAY_DEVICE)];
+      }
+      const entries = mirror ? await Promise.all((await disks()).map(dataEntryOf)) : [own];
+      if (entries.some((entry) => hasAttribute(entry, WIPE_REQUESTED_BIT))) return "wipe-requested";
+      const unformatted = entries.filter((entry) => hasAttribute(entry, NEVER_FORMATTED_BIT)).length;
+      if (unformatted === 0) return "in-use";
+      if (unformatted === entries.length) return "blank";
+      // The power failed between two disks' marks. The other disk, booted alone, must not be formatted later.
+      await setAttribute(scope, undefined);
+      return "in-use";
     },
 
+    isMirrored: () => mirror !== undefined,
     protectionFor: (parameters) => encryption.protectionFor(parameters),
     unlock: (scope, report) => encryption.open(scope, report),
     keyring: () => encryption.keyring,
@@ -64,19 +109,12 @@ export function dataPartition(machine: Machine, bootDisk: string, mountPoint: st
     // blank partition.
     async format(scope, parameters) {
       await unshareDevice(scope, SHARED_NAME);
-      const [start, end] = await Promise.all([
-        sysfsNumber(`${partitionDevice(bootDisk, DATA.number)}/start`),
-        sysfsNumber("size"),
-      ]);
-      // The size is in whole mebibytes, because the cipher's sectors must fill the partition.
-      const mebibytes = Math.floor((512 * (end - start) - BACKUP_TABLE_BYTES) / 2 ** 20);
-      await execute(scope, "sfdisk", [...SFDISK, "-N", number, disk], { input: `, ${mebibytes}MiB\n` });
-      await execute(scope, "partx", ["--update", "--nr", number, disk]);
+      const bytes = mirror ? await bytesOf(ARRAY) : await extendPartition(scope, bootDisk, MIB);
       await encryption.prepare(scope, parameters);
       const flags = ["-q", "-F", "-T", "default", "-m", "1", ...(encryption.keyring ? UNZEROED.mkfs : [])];
       await execute(scope, "mkfs.ext4", [...flags, "-L", DATA.name, encryption.content]);
       await setAttribute(scope, undefined);
-      scope.log.info(`formatted ${device}, of ${(mebibytes / 1024).toFixed(1)} GiB`);
+      scope.log.info(`formatted ${device}, of ${(bytes / 2 ** 30).toFixed(1)} GiB`);
     },
 
     async mount(scope) {
@@ -95,6 +133,23 @@ export function dataPartition(machine: Machine, bootDisk: string, mountPoint: st
       const shared = await shareDevice(scope, SHARED_NAME, source);
       await machine.mount({ source: shared, target: mountPoint, type: "ext4", flags: ["noatime"], options });
       mounted = true;
+    },
+
+    // Each layer is extended to the one below it, so a power cut between two is made up for at the next boot.
+    async grow(scope) {
+      const whole = await disks();
+      // An array that grew on one disk could leave the other too small to return.
+      if (mirror && whole.length < 2) return;
+      const sizes = await Promise.all(whole.map((disk) => extendPartition(scope, disk, LEAST_GAIN_BYTES)));
+      const [bytes, shared] = [Math.min(...sizes), `/dev/mapper/${SHARED_NAME}`];
+      if (bytes === triedBytes) return;
+      triedBytes = bytes;
+      if (bytes - fileSystemBytes(await readAt(shared, SUPERBLOCK.at, SUPERBLOCK.bytes)) < LEAST_GAIN_BYTES) return;
+      if (mirror) await mdadm(scope, ["--grow", ARRAY_DEVICE, "--size=max", "--assume-clean"]);
+      await encryption.keyring?.grow(scope);
+      await growSharedDevice(scope, SHARED_NAME, encryption.content);
+      await execute(scope, "resize2fs", [shared]);
+      scope.log.info(`extended ${device} to ${(bytes / 2 ** 30).toFixed(1)} GiB`);
     },
 
     async requestWipe(scope) {

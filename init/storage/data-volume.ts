@@ -14,7 +14,7 @@ export type VolumeCondition = "blank" | "in-use" | "wipe-requested";
 /** What holds /data. Every step may be cut off by a power failure and done again. */
 export interface DataVolume {
   /** Finds the volume's condition, and writes nothing. */
-  inspect(): Promise<VolumeCondition>;
+  inspect(scope: Scope): Promise<VolumeCondition>;
   /** Returns the protection that `format` would give. */
   protectionFor(parameters: NodeParameters): Protection;
   /** Takes a blank volume into use. */
@@ -25,6 +25,10 @@ export interface DataVolume {
   keyring(): Keyring | undefined;
   /** Checks the file system if it was not unmounted cleanly, and mounts it. */
   mount(scope: Scope): Promise<void>;
+  /** Extends a mounted volume over the space that its disks have gained. */
+  grow?(scope: Scope): Promise<void>;
+  /** Known once `inspect` has returned. */
+  isMirrored?(): boolean;
   /** Makes `inspect` answer "wipe-requested" until `wipe` has finished. */
   requestWipe(scope: Scope): Promise<void>;
   wipe(scope: Scope): Promise<void>;

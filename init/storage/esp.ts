@@ -6,6 +6,7 @@ import type { Machine } from "../machine/machine.ts";
 import { Mutex } from "../runtime/mutex.ts";
 import { execute } from "../runtime/processes.ts";
 import type { Scope } from "../runtime/scope.ts";
+import { Notifier } from "../runtime/value.ts";
 import { readLimited, statIfPresent } from "./limited-read.ts";
 
 /** How to mount the ESP. A sandbox has none of this: its ESP is a directory that is always there. */
@@ -35,6 +36,8 @@ async function mend(scope: Scope, path: string): Promise<boolean> {
  * it, so it is mounted only during a call, and writable only for a write.
  */
 export class Esp {
+  /** Changes after each call that may have written. */
+  readonly written = new Notifier();
   readonly #directory: string;
   readonly #device: EspDevice | undefined;
   readonly #mutex = new Mutex();
@@ -109,6 +112,7 @@ export class Esp {
         return await work(this.#directory);
       } finally {
         await this.#device?.machine.unmount(this.#directory);
+        if (access === "write") this.written.notify();
       }
     });
   }

@@ -1,10 +1,19 @@
+import { readFile } from "node:fs/promises";
 import { crc32 } from "node:zlib";
+import { DATA, SLOT_A, SLOT_B } from "../../lib/formats/disk-layout.ts";
+import type { SlotName } from "../../lib/formats/slot-entries.ts";
 import { readAt } from "./limited-read.ts";
 
 const SIGNATURE = "EFI PART";
 const HEADER = { size: 12, checksum: 16, entriesAt: 72, count: 80, entrySize: 84, entriesChecksum: 88, least: 92 };
 const ENTRY = { attributes: 48, name: 56, least: 128 };
 const MAX_TABLE_BYTES = 1024 * 1024;
+/** The most that the copy of the partition table takes at the end of a disk. */
+const BACKUP_TABLE_BYTES = 20 * 1024;
+const MIB = 2 ** 20;
+
+/** A disk may be in use, so the kernel cannot reread the whole table. Nothing inside a partition may be touched. */
+export const SFDISK = ["--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never"];
 
 export interface PartitionEntry {
   readonly number: number;
@@ -55,3 +64,29 @@ export function hasAttribute({ attributes }: PartitionEntry, bit: number): boole
 export function partitionDevice(disk: string, number: number): string {
   return `${disk}${/\d$/.test(disk) ? "p" : ""}${number}`;
 }
+
+const sysfsNumber = async (name: string, attribute: string): Promise<number> =>
+  Number(await readFile(`/sys/class/block/${name}/${attribute}`, "utf8"));
+
+/** Of a disk or a partition, by the kernel's name. Sysfs counts in units of 512 bytes whatever the disk's sector is. */
+export const bytesOf = async (name: string): Promise<number> => 512 * (await sysfsNumber(name, "size"));
+
+/** The partitions of a disk, by the kernel's name for it. */
+export async function partitionsOf(disk: string): Promise<PartitionEntry[]> {
+  const [sectorBytes, bytes] = await Promise.all([sysfsNumber(disk, "queue/logical_block_size"), bytesOf(disk)]);
+  return readPartitionTable(`/dev/${disk}`, { sectorBytes, sectors: bytes / sectorBytes });
+}
+
+/** Throws unless the disk is laid out as Cairn's. */
+export async function dataEntryOf(disk: string): Promise<PartitionEntry> {
+  const entry = (await partitionsOf(disk)).find(({ number }) => number === DATA.number);
+  if (entry?.name !== DATA.name) throw new Error(`/dev/${disk} has no partition ${DATA.number} named ${DATA.name}`);
+  return entry;
+}
+
+/** How large the data partition of a disk can be. It is whole mebibytes, because the cipher's sectors must fill it. */
+export const roomForData = (diskBytes: number): number =>
+  Math.floor((diskBytes - DATA.startBytes - BACKUP_TABLE_BYTES) / MIB) * MIB;
+
+export const slotDevice = (disk: string, slot: SlotName): string =>
+  partitionDevice(`/dev/${disk}`, (slot === "a" ? SLOT_A : SLOT_B).number);

@@ -15,7 +15,7 @@ export function sysfsOf(number: bigint): string {
   return `/sys/dev/block/${(number >> 8n) & 0xfffn}:${(number & 0xffn) | ((number >> 12n) & 0xfff00n)}`;
 }
 
-async function sectorsOf(device: string): Promise<number> {
+export async function sectorsOf(device: string): Promise<number> {
   return Number(await readFile(`${sysfsOf((await stat(device, { bigint: true })).rdev)}/size`, "utf8"));
 }
 
@@ -25,6 +25,22 @@ export async function shareDevice(scope: Scope, name: string, device: string): P
   if (existsSync(mapped)) return mapped;
   await dmsetup(scope, ["create", name], `0 ${await sectorsOf(device)} linear ${device} 0`);
   return mapped;
+}
+
+/** Gives a mapping another table while it is in use. */
+export async function replaceTable(
+  scope: Scope,
+  name: string,
+  table: string,
+  flags: readonly string[] = [],
+): Promise<void> {
+  await dmsetup(scope, ["reload", name, ...flags], table);
+  await dmsetup(scope, ["resume", "--nolockfs", name]);
+}
+
+/** Extends the mapping of a device that has grown. */
+export async function growSharedDevice(scope: Scope, name: string, device: string): Promise<void> {
+  await replaceTable(scope, name, `0 ${await sectorsOf(device)} linear ${device} 0`);
 }
 
 export async function unshareDevice(scope: Scope, name: string): Promise<void> {

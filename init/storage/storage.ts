@@ -6,7 +6,7 @@ import { policyIn, protectionFault } from "../../lib/cluster/storage-policy.ts";
 import { parseParameters } from "../../lib/parameters/parse.ts";
 import type { SettingsSchema } from "../../lib/settings/schema.ts";
 import { messageOf } from "../../lib/text/errors.ts";
-import type { NodeParameters } from "../../proto/generated/index.ts";
+import { NodeParameters } from "../../proto/generated/index.ts";
 import { sleep, untilAborted, withDeadline } from "../runtime/clock.ts";
 import { Mutex } from "../runtime/mutex.ts";
 import type { Scope } from "../runtime/scope.ts";
@@ -16,7 +16,7 @@ import type { Disk } from "./disk.ts";
 import { recordFault } from "./encryption/disk-record.ts";
 import type { Unlocking } from "./encryption/encryption.ts";
 import type { Keyring } from "./encryption/keyring.ts";
-import { espSource, findParameters, type ParameterSource, RESET_PARAMETERS_PATH } from "./parameter-sources.ts";
+import { espSource, findParameters, type ParameterSource, RESET_PARAMETERS_PATH } from "./sources/parameter-sources.ts";
 
 /**
  * The sources are also polled, because a medium put into a drive, or a file put into a sandbox's ESP, raises no event.
@@ -30,15 +30,22 @@ export interface StateStore<State> {
   create(directory: string, parameters: NodeParameters): Promise<State>;
 }
 
-/** "ready" and "damaged" are final for this boot. */
+/** "ready", "damaged" and "waiting-for-install" are final for this boot. */
 export type BootProgress<State> =
   | { readonly phase: "opening" }
   | Unlocking
-  | { readonly phase: "waiting-for-parameters"; readonly problem: string }
+  /** The parameters have only the host name and the network that a hypervisor gives. */
+  | { readonly phase: "waiting-for-parameters"; readonly problem: string; readonly parameters: NodeParameters }
+  /** The machine has started from a medium, and found these. */
+  | { readonly phase: "waiting-for-install"; readonly parameters: NodeParameters }
   | { readonly phase: "first-boot"; readonly parameters: NodeParameters }
   /** The parameters, if valid ones can be found, serve only to make the node reachable. */
   | { readonly phase: "damaged"; readonly problem: string; readonly parameters: NodeParameters | undefined }
   | { readonly phase: "ready"; readonly directories: Directories; readonly state: State };
+
+/** Whether the machine is in maintenance mode. */
+export const awaitsOperator = ({ phase }: BootProgress<unknown>): boolean =>
+  phase === "waiting-for-parameters" || phase === "waiting-for-install";
 
 /** Brings up /data and the node's stored state, from parameters if it has none. */
 export class Storage<State> {
@@ -73,6 +80,10 @@ export class Storage<State> {
    * damage, and nothing is written after it.
    */
   async run(scope: Scope): Promise<void> {
+    if (this.#disk.isMedium) {
+      this.#progress.set({ phase: "waiting-for-install", parameters: await this.#awaitParameters(scope) });
+      return scope.done();
+    }
     let found: State | "blank" | "empty";
     try {
       found = await this.#open(scope);
@@ -104,9 +115,14 @@ export class Storage<State> {
     });
   }
 
+  /** Adds to an operator's parameters the host name and the network that a hypervisor gives. */
+  complete(given: NodeParameters): NodeParameters {
+    return this.#sources.reduce((parameters, { complete }) => complete?.(parameters) ?? parameters, given);
+  }
+
   async #open(scope: Scope): Promise<State | "blank" | "empty"> {
     const { data, directories } = this.#disk;
-    const condition = await data.inspect();
+    const condition = await data.inspect(scope);
     if (condition === "wipe-requested") {
       scope.log.warn("wiping the data partition, as was requested");
       await this.#mutex.run(() => data.wipe(scope));
@@ -128,6 +144,8 @@ export class Storage<State> {
   async #firstBoot(scope: Scope, blank: boolean): Promise<State> {
     const { data, directories } = this.#disk;
     const parameters = await this.#awaitParameters(scope);
+    if (parameters.install)
+      scope.log.info("the parameters' install is not used, because the machine has started from a disk");
     this.#progress.set({ phase: "first-boot", parameters });
     scope.healthy();
     return this.#mutex.run(async () => {
@@ -148,16 +166,20 @@ export class Storage<State> {
       try {
         const found = await findParameters(scope, this.#sources, await this.settings());
         if (found) {
-          this.#checkFitness(found.parameters);
+          this.checkFitness(found.parameters);
           scope.log.info("using the parameters from %s", found.source);
           return found.parameters;
         }
-        problem += ". Make some with `cairnctl params bootstrap`";
+        problem += ". Make some with `cairnctl params bootstrap`, and give them with `cairnctl node install`";
       } catch (error) {
         scope.signal.throwIfAborted();
         problem = messageOf(error);
       }
-      this.#progress.set({ phase: "waiting-for-parameters", problem });
+      this.#progress.set({
+        phase: "waiting-for-parameters",
+        problem,
+        parameters: this.complete(NodeParameters.create()),
+      });
       scope.problem(problem);
       const deviceChanged = (signal: AbortSignal): Promise<true> => until(signal, devices, (now) => now !== seen);
       await withDeadline(scope.signal, LOOK_AGAIN_MS, "a new device", deviceChanged).catch(() => {});
@@ -170,7 +192,7 @@ export class Storage<State> {
    * The cluster checks the protection of a node that registers. A founding node has no cluster yet, so it checks itself
    * before it writes.
    */
-  #checkFitness(parameters: NodeParameters): void {
+  checkFitness(parameters: NodeParameters): void {
     const protection = this.#disk.data.protectionFor(parameters);
     const unfit = parameters.bootstrap && protectionFault(policyIn(parameters), protection);
     if (unfit) throw new Error(`cannot found the cluster: ${unfit}. Nothing was written; change the parameters`);

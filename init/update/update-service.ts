@@ -2,7 +2,6 @@ import { randomUUID } from "node:crypto";
 import { splitUpload } from "../../lib/bundle/pieces.ts";
 import type { VersionRule } from "../../lib/bundle/version-skew.ts";
 import { STAGED_UPDATE_AUTHOR, StagedUpdateRpc, ticketOf } from "../../lib/compatibility/staged-updates.ts";
-import { SLOT_A, SLOT_B } from "../../lib/formats/disk-layout.ts";
 import type { SlotName } from "../../lib/formats/slot-entries.ts";
 import { NodeUpdateRpc } from "../../proto/generated/index.ts";
 import { requireControlPlane } from "../api/admission.ts";
@@ -14,7 +13,8 @@ import type { Membership } from "../membership/membership.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
-import { partitionDevice } from "../storage/partition-table.ts";
+import type { Disk } from "../storage/disk.ts";
+import { slotDevice } from "../storage/partition-table.ts";
 import type { BootSlots } from "./boot-slots.ts";
 import { componentsOnDevice, whyIncompatible } from "./compatibility.ts";
 import { unpackZstandard } from "./slot-writer.ts";
@@ -22,6 +22,7 @@ import { Updater } from "./updater.ts";
 
 export interface UpdateParts {
   readonly machine: Machine;
+  readonly disk: Pick<Disk, "system">;
   readonly slots: BootSlots | undefined;
   readonly shutdown: Shutdown;
   readonly supervisor: Supervisor;
@@ -30,12 +31,11 @@ export interface UpdateParts {
 const callerName = ({ caller }: Call): string => (caller.kind === "stranger" ? "a stranger" : caller.name);
 
 export function createUpdater(
-  { machine, slots, shutdown, supervisor }: UpdateParts,
+  { machine, disk, slots, shutdown, supervisor }: UpdateParts,
   membership: Membership | undefined,
   versionRules: () => Promise<VersionRule[]> = async () => [],
 ): Updater {
-  const deviceOf = (slot: SlotName): string =>
-    partitionDevice(`/dev/${machine.bootDisk}`, (slot === "a" ? SLOT_A : SLOT_B).number);
+  const deviceOf = (slot: SlotName): string => slotDevice(disk.system?.get() ?? "", slot);
   return new Updater({
     slots,
     shutdown,

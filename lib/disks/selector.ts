@@ -12,6 +12,7 @@ const FIELDS = {
   ...{ name: "string", path: "string", model: "string", serial: "string", content: "string", uuid: "string" },
   ...{ rotational: "bool", removable: "bool", boot: "bool", remote: "bool", blank: "bool" },
   size: "int",
+  sectorSize: "int",
   links: "list<string>",
 };
 /** Loops are left out, so the work is bounded by the selector's length. */
@@ -49,7 +50,7 @@ function compileExpression(text: string): (disk: Disk) => boolean {
   if (type !== "bool") throw new Error(`it must be true or false, but its type is ${type}`);
   return (disk) => {
     const values = Object.fromEntries(Object.keys(FIELDS).map((field) => [field, disk[field as keyof Disk]]));
-    return program({ disk: { ...values, size: BigInt(disk.size) } }) === true;
+    return program({ disk: { ...values, size: BigInt(disk.size), sectorSize: BigInt(disk.sectorSize ?? 0) } }) === true;
   };
 }
 
@@ -71,5 +72,14 @@ export function compileDiskSelector(text: string): (disk: Disk) => boolean {
   } catch (error) {
     const [cause = ""] = messageOf(error).split("\n");
     throw new Error(`it is neither a path nor an expression such as disk.size > 100 * GiB: ${excerpt(cause, 300)}`);
+  }
+}
+
+export function selectorFault(text: string): string | undefined {
+  try {
+    compileDiskSelector(text);
+    return undefined;
+  } catch (error) {
+    return messageOf(error);
   }
 }

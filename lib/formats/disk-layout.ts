@@ -44,6 +44,11 @@ export const IMAGE_BYTES = DATA.startBytes + DATA.sizeBytes + MIB;
 /** The GPT attribute that marks the data partition as never formatted. Init clears it once it has formatted. */
 export const NEVER_FORMATTED_BIT = 48;
 
+/** The attribute that asks the next boot to wipe the partition. It can be set however damaged the content is. */
+export const WIPE_REQUESTED_BIT = 49;
+/** The attribute that marks the data partition as a member of a RAID 1 array. */
+export const MIRRORED_BIT = 50;
+
 export const ESP_LABEL = "CAIRNESP";
 /** Where node parameters lie, relative to the top of the ESP. */
 export const ESP_PARAMETERS_PATH = "cairn/parameters.yaml";

@@ -25,7 +25,7 @@ import { networkFaults, timeFaults } from "./network-checks.ts";
 const MAX_TICKET_BYTES = 1024;
 const MAX_CERTIFICATE_CHARACTERS = 16 * 1024;
 
-function hostnameCause(hostname: string): string | undefined {
+export function hostnameCause(hostname: string): string | undefined {
   if (hostname === "") return undefined;
   if (hostname.length > 63) return `it has ${hostname.length} characters; the limit is 63`;
   if (!isDnsName(hostname) || hostname.endsWith(".")) {
@@ -140,7 +140,7 @@ function proxyFaults({ http, https, noProxy }: ProxyParameters): Fault[] {
 
 /** Everything that is wrong with well-formed parameters. A new cluster's settings are checked by `schema`. */
 export function parametersFaults(
-  { hostname, labels, bootstrap, register, network, time, proxy, trustedCas }: NodeParameters,
+  { hostname, labels, bootstrap, register, network, time, proxy, trustedCas, install }: NodeParameters,
   schema: SettingsSchema,
 ): Fault[] {
   const noMode = 'neither "bootstrap" (found a cluster) nor "register" (join one) is given; add one of them';
@@ -152,6 +152,11 @@ export function parametersFaults(
     ...(register ? registerFaults(register) : []),
     ...(network ? networkFaults(network) : []),
     ...(time ? timeFaults(time) : []),
+    // The selectors are compiled where they are used, because that code is too slow to load for every boot.
+    ...fault(
+      "install.disk",
+      install?.disk === "" && "missing; give a disk's path, or an expression such as disk.size > 100 * GiB",
+    ),
     ...(proxy ? proxyFaults(proxy) : []),
     ...listFaults("trusted_cas", trustedCas, TRUSTED_CAS.maxItems, (pem, at) =>
       fault(at, pem.length > TRUSTED_CAS.maxLength ? "it is over the limit of 16 KiB" : caFault(pem || " ")),

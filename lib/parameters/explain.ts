@@ -1,5 +1,6 @@
 import { X509Certificate } from "node:crypto";
 import {
+  type Bond,
   BondMode,
   type BootstrapParameters,
   ClusterConfiguration,
@@ -12,6 +13,7 @@ import {
 import { withDefaults, withoutPasswords } from "../compatibility/configuration.ts";
 import { formatEndpoint, parseEndpoint } from "../network/endpoint.ts";
 import { fingerprint } from "../pki/certificates.ts";
+import { describeMatch } from "./link-checks.ts";
 import { renderDocument } from "./render.ts";
 
 export type Row = readonly [label: string, text: string];
@@ -43,17 +45,27 @@ function registerRows({ endpoints, caCertificate, tpmMode, storageSecurityPolicy
   ];
 }
 
-function interfaceLines({ name, mac, dhcp, addresses, routes, mtu, vlan, bond }: Interface): string[] {
-  const mode = BondMode[bond?.mode || BondMode.BOND_MODE_ACTIVE_BACKUP].replace("BOND_MODE_", "").toLowerCase();
+function bondText({ mode, members, lacpRate, hashPolicy }: Bond): string {
+  const name = BondMode[mode || BondMode.BOND_MODE_ACTIVE_BACKUP].replace("BOND_MODE_", "").toLowerCase();
+  const options = [lacpRate && `LACP rate ${lacpRate}`, hashPolicy && `hash ${hashPolicy}`].filter(Boolean);
+  return [`${name} bond of ${members.join(" and ")}`, ...options].join(", ");
+}
+
+function interfaceLines(link: Interface): string[] {
+  const { name, mac, match, dhcp, dhcp6, addresses, routes, mtu, vlan, bond, bridge, dummy } = link;
   const facts = [
+    match && name ? describeMatch(match) : [],
     vlan ? `VLAN ${vlan.id} on ${vlan.link}` : [],
-    bond ? `${mode} bond of ${bond.members.join(" and ")}` : [],
+    bond ? bondText(bond) : [],
+    bridge ? `bridge of ${bridge.members.join(" and ") || "no link"}` : [],
+    dummy ? "dummy link" : [],
     dhcp ? "DHCP" : [],
-    dhcp || addresses.length > 0 ? addresses : "no address",
+    dhcp6 ? "DHCPv6" : [],
+    dhcp || dhcp6 || addresses.length > 0 ? addresses : "no address",
     mtu ? `MTU ${mtu}` : [],
   ].flat();
   return [
-    `${mac || name}: ${facts.join(", ")}`,
+    `${mac || name || (match && describeMatch(match))}: ${facts.join(", ")}`,
     ...routes.map(
       ({ to, via, metric }) =>
         `  route to ${to} ${via ? `via ${via}` : "on the link"}${metric ? `, metric ${metric}` : ""}`,
@@ -63,11 +75,12 @@ function interfaceLines({ name, mac, dhcp, addresses, routes, mtu, vlan, bond }:
 
 function networkRows(network: Network | null | undefined): Row[] {
   const interfaces = network?.interfaces ?? [];
-  const leased = interfaces.length === 0 || interfaces.some(({ dhcp }) => dhcp);
+  const leased = interfaces.length === 0 || interfaces.some(({ dhcp, dhcp6 }) => dhcp || dhcp6);
   const orLeased = (given: readonly string[] = [], none = false): string =>
     given.join(", ") || (leased && !none ? "from DHCP" : "none");
   return [
     ...rows("Network", interfaces.length > 0 ? interfaces.flatMap(interfaceLines) : ["DHCP on every Ethernet link"]),
+    ...rows("Node address", network?.nodeAddress ? [`in ${network.nodeAddress}`] : []),
     ["DNS servers", orLeased(network?.dns?.servers)],
     ["DNS search", orLeased(network?.dns?.search, network?.dns?.noSearch)],
   ];
@@ -79,7 +92,16 @@ function timeText(time: Time | null | undefined): string {
 }
 
 /** What a blank node will do with valid parameters, defaults included and secrets left out. */
-export function explainParameters({ hostname, labels, bootstrap, register, network, time }: NodeParameters): Row[] {
+export function explainParameters({
+  hostname,
+  labels,
+  bootstrap,
+  register,
+  network,
+  time,
+  install,
+}: NodeParameters): Row[] {
+  const disks = install && [install.disk, install.mirror].filter(Boolean).join(", mirrored on ");
   const pairs = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
   return [
     ...(bootstrap ? bootstrapRows(bootstrap) : []),
@@ -88,5 +110,6 @@ export function explainParameters({ hostname, labels, bootstrap, register, netwo
     ...rows("Labels", pairs.length > 0 ? pairs.sort() : ["none"]),
     ...networkRows(network),
     ["Time servers", timeText(time)],
+    ...rows("Install on", disks ? [`${disks}, ${install?.erase ? "erasing any data" : "if blank"}`] : []),
   ];
 }

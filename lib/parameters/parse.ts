@@ -14,6 +14,9 @@ export { ParametersError } from "./faults.ts";
 
 export const MAX_PARAMETERS_BYTES = MAX_DOCUMENT_BYTES;
 
+/** Adds to parameters what another source says, before they are checked. */
+export type Completion = (given: NodeParameters) => NodeParameters;
+
 /**
  * Reads and checks node parameters in any of their formats. `source` is what a ParametersError calls them. Without a
  * schema, only the core's settings are known.
@@ -22,8 +25,14 @@ export function parseParameters(
   source: string,
   bytes: Uint8Array,
   schema: SettingsSchema = schemaWith([]),
+  complete: Completion = (given) => given,
 ): NodeParameters {
-  return readDocument(NodeParameters, source, bytes, (parameters) => parametersFaults(parameters, schema));
+  let whole: NodeParameters | undefined;
+  const given = readDocument(NodeParameters, source, bytes, (read) => {
+    whole = complete(read);
+    return parametersFaults(whole, schema);
+  });
+  return whole ?? given;
 }
 
 /** Parameters as YAML, secrets included. */

@@ -12,6 +12,7 @@ import { type MachineSpec, nextNic, planMachine } from "../record/machine-plan.t
 import {
   type ClusterRecord,
   type DhcpSettings,
+  type Hardware,
   type MachineRecord,
   machineDirectory,
   type Nic,
@@ -25,6 +26,8 @@ export interface DaemonStatus {
   powered: Record<string, { paused: boolean; pid: number | undefined }>;
   fabricEntry: Argv;
 }
+
+export type Rewiring = Pick<Hardware, "mediumFirst" | "absentDisks">;
 
 /** Parameters as they travel to the daemon. Without bytes, the machine gets none. */
 export interface Delivery {
@@ -133,6 +136,17 @@ export class MachineManager {
 
   async pressPowerButton(name: string): Promise<void> {
     await this.withPower(name).machine.pressPowerButton();
+  }
+
+  async monitor(name: string, command: string, args: object): Promise<void> {
+    const { machine } = this.withPower(name);
+    if (!machine.monitor) throw new Error("A sandbox has no hardware to change; use the qemu driver.");
+    await machine.monitor(command, args);
+  }
+
+  async rewire(name: string, change: Rewiring): Promise<void> {
+    Object.assign(this.find(name).hardware, change);
+    await this.save();
   }
 
   async setIsolated(names: string[], isolated: boolean): Promise<void> {

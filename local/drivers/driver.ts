@@ -15,6 +15,8 @@ export interface PoweredMachine {
   cutPower(): Promise<void>;
   setPaused(paused: boolean): Promise<void>;
   pressPowerButton(): Promise<void>;
+  /** Gives QEMU's monitor a command. A sandbox has none. */
+  monitor?(command: string, args: object): Promise<void>;
   plugNic(index: number, nic: Nic): Promise<void>;
 }
 

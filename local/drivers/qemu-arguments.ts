@@ -1,5 +1,5 @@
 import { MAX_NICS, portName } from "../record/address-plan.ts";
-import type { Accelerator, DiskBus, MachineRecord } from "../record/record.ts";
+import type { Accelerator, DiskBus, Hardware, MachineRecord } from "../record/record.ts";
 
 export const QEMU = "qemu-system-x86_64";
 
@@ -8,6 +8,9 @@ export const FILES = {
   disk: "disk.raw",
   diskSocket: "disk.sock",
   extraDisk: (index: number): string => `extra-${index}.raw`,
+  medium: "medium.iso",
+  seed: "seed.iso",
+  agentSocket: "agent.sock",
   variables: "uefi-variables.fd",
   parameters: "parameters",
   parametersVolume: "parameters.raw",
@@ -37,28 +40,50 @@ export function bareMachine(accelerator: Accelerator, code: string, variables: s
   ].flat();
 }
 
-function disk(id: string, file: string, bus: DiskBus, extra = ""): string[] {
-  const drive = ["-drive", `if=none,id=${id},format=raw,discard=unmap,file=${file}`];
-  const device = `drive=${id},serial=${id}${extra}`;
-  if (bus === "ahci") return [...drive, "-device", `ahci,id=${id}-hba`, "-device", `ide-hd,bus=${id}-hba.0,${device}`];
+/** The firmware tries the disks in their order, and the medium before or after them. */
+const BOOT_INDEX = { earlyMedium: 0, disks: 1, lateMedium: 20 };
+const mediumIndex = ({ mediumFirst }: Hardware): number =>
+  mediumFirst ? BOOT_INDEX.earlyMedium : BOOT_INDEX.lateMedium;
+
+function disk(id: string, file: string, bus: DiskBus | "cd", extra = ""): string[] {
+  const isReadOnly = file.endsWith(".iso");
+  const drive = ["-drive", `if=none,id=${id},format=raw,${isReadOnly ? "readonly=on" : "discard=unmap"},file=${file}`];
+  const device = `id=${id}-disk,drive=${id},serial=${id}${extra}`;
+  const behind = (controller: string, kind: string): string[] => [
+    ...drive,
+    "-device",
+    `${controller},id=${id}-hba`,
+    "-device",
+    `${kind},bus=${id}-hba.0,${device}`,
+  ];
+  if (bus === "usb") return behind("qemu-xhci", "usb-storage");
+  if (bus === "ahci" || bus === "cd") return behind("ahci", bus === "cd" ? "ide-cd" : "ide-hd");
   return [...drive, "-device", `${bus === "nvme" ? "nvme" : "virtio-blk-pci"},${device}`];
 }
 
 function disks({ hardware, parametersSource }: MachineRecord): string[] {
+  const { sectorBytes, medium, seed, absentDisks = [] } = hardware;
+  const sectors = sectorBytes ? `,logical_block_size=${sectorBytes},physical_block_size=${sectorBytes}` : "";
+  const own = (id: string, file: string, bus: DiskBus, order: number | undefined): string[] =>
+    absentDisks.includes(id)
+      ? []
+      : disk(id, file, bus, `${sectors}${order === undefined ? "" : `,bootindex=${BOOT_INDEX.disks + order}`}`);
+  // An install may choose any disk.
   const extra = (first: boolean): string[] =>
     hardware.extraDisks.flatMap((spec, index) =>
-      Boolean(spec.first) === first ? disk(`extra${index}`, FILES.extraDisk(index), spec.bus ?? "virtio") : [],
+      Boolean(spec.first) === first
+        ? own(`extra${index}`, FILES.extraDisk(index), spec.bus ?? "virtio", medium && index + 1)
+        : [],
     );
   return [
     ...extra(true),
-    ...disk(
-      "boot",
-      hardware.servedDisk ? `nbd:unix:${FILES.diskSocket}` : FILES.disk,
-      hardware.diskBus,
-      ",bootindex=0",
-    ),
+    ...own("boot", hardware.servedDisk ? `nbd:unix:${FILES.diskSocket}` : FILES.disk, hardware.diskBus, 0),
     ...extra(false),
     ...(parametersSource === "volume" ? disk("parameters", FILES.parametersVolume, "virtio") : []),
+    ...(medium && medium !== "network"
+      ? disk("medium", FILES.medium, medium, `,bootindex=${mediumIndex(hardware)}`)
+      : []),
+    ...(seed ? disk("seed", FILES.seed, "cd") : []),
   ];
 }
 
@@ -68,10 +93,17 @@ export function nicParts(
   index: number,
   mac: string,
 ): Record<"backend" | "device", Record<string, string>> {
-  const id = `net${index}`;
+  const [id, { hardware }] = [`net${index}`, machine];
+  const boots = hardware.medium === "network" && index === 0;
   return {
     backend: { type: "tap", id, ifname: portName(machine.number, index), script: "no", downscript: "no" },
-    device: { driver: machine.hardware.nicModel, netdev: id, mac, romfile: "", bus: `slot${index}` },
+    device: {
+      driver: hardware.nicModel,
+      netdev: id,
+      mac,
+      bus: `slot${index}`,
+      ...(boots ? { bootindex: `${mediumIndex(hardware)}` } : { romfile: "" }),
+    },
   };
 }
 
@@ -92,10 +124,14 @@ function network(machine: MachineRecord): string[] {
 
 /** The machine starts stopped, with its monitor on descriptor 4. */
 export function qemuArguments(machine: MachineRecord, accelerator: Accelerator, firmwareCode: string): string[] {
-  const { memoryMiB, cpus, tpm, clock } = machine.hardware;
+  const { memoryMiB, cpus, tpm, clock, guestAgent } = machine.hardware;
   const tpmDevice = [
     ["-chardev", `socket,id=swtpm,path=${FILES.tpmSocket}`],
     ["-tpmdev", "emulator,id=tpm,chardev=swtpm", "-device", "tpm-crb,tpmdev=tpm"],
+  ].flat();
+  const agentChannel = [
+    ["-chardev", `socket,id=agent,path=${FILES.agentSocket},server=on,wait=off`, "-device", "virtio-serial-pci"],
+    ["-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"],
   ].flat();
   return [
     bareMachine(accelerator, firmwareCode, FILES.variables),
@@ -107,6 +143,7 @@ export function qemuArguments(machine: MachineRecord, accelerator: Accelerator, 
     ["-device", "i6300esb", "-action", "watchdog=reset"],
     disks(machine),
     tpm ? tpmDevice : [],
+    guestAgent ? agentChannel : [],
     machine.parametersSource === "fw_cfg" ? ["-fw_cfg", `name=opt/dev.cairn/parameters,file=${FILES.parameters}`] : [],
   ].flat();
 }

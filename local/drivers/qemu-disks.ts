@@ -1,14 +1,16 @@
-import { copyFile, mkdir, rm, stat, truncate, writeFile } from "node:fs/promises";
+import { copyFile, link, mkdir, rename, rm, stat, truncate, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import { writeIso } from "../../image/media/iso.ts";
 import { imageProblem } from "../../image/partition-table.ts";
-import { ESP, ESP_PARAMETERS_PATH } from "../../lib/formats/disk-layout.ts";
+import { individualise } from "../../image/write.ts";
+import { ESP, ESP_PARAMETERS_PATH, SECTOR_BYTES } from "../../lib/formats/disk-layout.ts";
 import { canAccess, run } from "../host/programs.ts";
 import type { Hardware, ParametersSource } from "../record/record.ts";
 import { requireFirmware } from "./firmware.ts";
 import { FILES } from "./qemu-arguments.ts";
 
 const MIB = 1 << 20;
-const baseImage = (clusterDirectory: string): string => join(clusterDirectory, "image.raw");
+export const baseImage = (clusterDirectory: string): string => join(clusterDirectory, "image.raw");
 
 async function convertToRaw(image: string, target: string, signal?: AbortSignal): Promise<void> {
   if (!(await canAccess(image)))
@@ -23,6 +25,15 @@ export async function importImage(image: string, clusterDirectory: string, signa
   if (problem) throw new Error(`${image} ${problem}. Use a file that "cairnctl image build" makes.`);
 }
 
+/** A cluster's ISO is made when its first machine needs it. */
+async function isoOf(clusterDirectory: string): Promise<string> {
+  const iso = join(clusterDirectory, "image.iso");
+  if (await canAccess(iso)) return iso;
+  await writeIso(baseImage(clusterDirectory), `${iso}.new`, { onProgress: () => {} });
+  await rename(`${iso}.new`, iso);
+  return iso;
+}
+
 async function grow(file: string, sizeMiB = 0): Promise<void> {
   if ((await stat(file)).size < sizeMiB * MIB) await truncate(file, sizeMiB * MIB);
 }
@@ -30,7 +41,12 @@ async function grow(file: string, sizeMiB = 0): Promise<void> {
 /** Disks are sparse raw files, which the usual tools can look into. */
 export async function createDisks(clusterDirectory: string, directory: string, hardware: Hardware): Promise<void> {
   const disk = join(directory, FILES.disk);
-  await run(["cp", "--reflink=auto", baseImage(clusterDirectory), disk]);
+  const { medium, sectorBytes = SECTOR_BYTES, seed } = hardware;
+  if (medium) await writeFile(disk, "");
+  else await run(["cp", "--reflink=auto", baseImage(clusterDirectory), disk]);
+  if (!medium && sectorBytes !== SECTOR_BYTES) await individualise(disk, sectorBytes);
+  if (medium && medium !== "network") await link(await isoOf(clusterDirectory), join(directory, FILES.medium));
+  if (seed) await copyFile(seed, join(directory, FILES.seed));
   await grow(disk, hardware.diskMiB);
   for (const [index, { copyOf, sizeMiB }] of hardware.extraDisks.entries()) {
     const file = join(directory, FILES.extraDisk(index));

@@ -68,6 +68,7 @@ async function powerOn(
     cutPower: () => qemu.kill().then(() => off),
     setPaused: (paused) => execute(paused ? "stop" : "cont"),
     pressPowerButton: () => execute("system_powerdown"),
+    monitor: execute,
     async plugNic(index, { mac }): Promise<void> {
       const { backend, device } = nicParts(machine, index, mac);
       await execute("netdev_add", backend);

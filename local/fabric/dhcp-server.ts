@@ -37,6 +37,8 @@ function dnsmasq(offline: boolean): Argv {
     "--conf-file=/dev/null",
     "--log-facility=-",
     `--interface=${BRIDGE}`,
+    // This shares the port, so that "image serve" can run beside it.
+    "--bind-dynamic",
     "--no-hosts",
     "--no-resolv",
     ...(offline ? [] : [`--server=${UPLINK_RESOLVER}`]),

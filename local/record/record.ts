@@ -7,7 +7,8 @@ import { excerpt } from "../../lib/text/text.ts";
 
 export type DriverName = "qemu" | "sandbox";
 export type Accelerator = "kvm" | "tcg";
-export type DiskBus = "virtio" | "nvme" | "ahci";
+export type DiskBus = "virtio" | "nvme" | "ahci" | "usb";
+export type Medium = "cd" | "usb" | "network";
 export type NicModel = "virtio-net-pci" | "e1000e";
 export type ParametersSource = "fw_cfg" | "esp" | "volume";
 
@@ -36,6 +37,18 @@ export interface Hardware {
   /** If true, QEMU reaches the boot disk by NBD, at a socket beside its file. Whoever added the machine serves it. */
   servedDisk?: boolean;
   extraDisks: ExtraDisk[];
+  /** The logical sectors of all its disks. Absent: 512. */
+  sectorBytes?: number | undefined;
+  /** With this, its own disk is blank at first, and it boots from the medium while no disk does. */
+  medium?: Medium | undefined;
+  /** Puts the medium ahead of the disks in the boot order. */
+  mediumFirst?: boolean;
+  /** The serials of disks that have been taken out: "boot", "extra0" and so on. */
+  absentDisks?: string[];
+  /** The path of an ISO, which it gets a copy of in a further CD drive, as a hypervisor gives cloud-init's data. */
+  seed?: string | undefined;
+  /** Gives it the channel of QEMU's guest agent, at a socket in its directory. */
+  guestAgent?: boolean;
   nicModel: NicModel;
   tpm: boolean;
   /** What the hardware clock shows at each power-on, in UTC: 1970-01-01T00:00:00, say. Absent: the host's time. */

@@ -1,6 +1,8 @@
 import { defineService, type Watchable } from "cairn-os/plugin";
 
 export const CONSENSUS_ROLE = "consensus";
+/** Where etcd listens for its peers. */
+export const PEER_PORT = 7834;
 
 /** This node's etcd member. The service stays provided while etcd restarts, so its users should watch `status`. */
 export interface Consensus {

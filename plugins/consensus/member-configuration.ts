@@ -4,8 +4,7 @@ import type { PluginDirectories } from "cairn-os/plugin";
 import type { ConsensusRole } from "cairn-os/plugin/messages";
 import { isNodeId, isSignedBy, nodeIdFor, publicKeyOf } from "cairn-os/plugin/pki";
 import { excerpt } from "cairn-os/plugin/text";
-
-export const PEER_PORT = 7834;
+import { PEER_PORT } from "./api.ts";
 
 /** Everything that decides how this node's etcd runs. */
 export interface MemberConfiguration {

@@ -6,8 +6,8 @@
 import { definePlugin, describeCall, unrecordedCall } from "cairn-os/plugin";
 import { ControlPlaneHost, PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { ConsensusRole, RecoveryRpc, UpkeepRpc } from "cairn-os/plugin/messages";
-import { CONSENSUS_ROLE, Consensus } from "./api.ts";
-import { memberPaths, PEER_PORT } from "./member-configuration.ts";
+import { CONSENSUS_ROLE, Consensus, PEER_PORT } from "./api.ts";
+import { memberPaths } from "./member-configuration.ts";
 import { MemberState } from "./member-state.ts";
 import { FOUNDER } from "./peer-authority.ts";
 import { consensusRole, OwnMember } from "./role.ts";
@@ -20,7 +20,7 @@ export default definePlugin({
   provides: [Consensus, OwnMember],
   settings: consensusSettings,
   unlocksLocally: true,
-  ports: [{ protocol: "tcp", port: PEER_PORT, purpose: "etcd's peers" }],
+  ports: [{ protocol: "tcp", port: PEER_PORT, purpose: "etcd's peers", from: "control-plane" }],
   events: [
     describeCall(RecoveryRpc.rebuildCluster, () => ["cluster.rebuild"]),
     describeCall(RecoveryRpc.restoreCluster, () => ["cluster.restore"]),

@@ -7,6 +7,7 @@ import { KubernetesCluster } from "../kubernetes-cluster/api.ts";
 import { KubernetesApi } from "../kubernetes-controller/api.ts";
 import { CONTROLLER_ROLE } from "../kubernetes-names/api.ts";
 import { KubernetesNode } from "../kubernetes-node/api.ts";
+import { PORT } from "./names.ts";
 import settings from "./settings.ts";
 
 export default definePlugin({
@@ -15,5 +16,7 @@ export default definePlugin({
   settings,
   // When it is turned off it still runs, to remove its registration.
   select: ({ roles }, _cluster, { metrics_api }) => (roles.has(CONTROLLER_ROLE) ? { isOn: metrics_api } : undefined),
+  ports: ({ isOn }) =>
+    isOn ? [{ protocol: "tcp", port: PORT, purpose: "the metrics API", from: "control-plane" }] : [],
   start: async (scope, context) => (await import("./metrics-api.ts")).runMetricsApi(scope, context),
 });

@@ -31,7 +31,7 @@ export default definePlugin({
   provides: [KubernetesWorker],
   settings,
   ports: [
-    { protocol: "tcp", port: KUBELET_PORT, purpose: "the kubelet" },
+    { protocol: "tcp", port: KUBELET_PORT, purpose: "the kubelet", from: "control-plane" },
     { protocol: "tcp", port: PROXY_HEALTH_PORT, purpose: "kube-proxy's health" },
     ...(["tcp", "udp"] as const).map((protocol) => ({ protocol, ...NODE_PORTS, purpose: "NodePorts" })),
   ],

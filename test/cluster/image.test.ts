@@ -6,10 +6,12 @@ import t from "tap";
 import { checkBundle } from "../../cli/operations/bundle-upload.ts";
 import { buildImage, buildRoot } from "../../image/build.ts";
 import { readLock } from "../../image/lock.ts";
+import { extractSection } from "../../image/media/medium.ts";
 import { run, runFrom } from "../../image/programs.ts";
 import { projectPath } from "../../image/project.ts";
 import { cacheDirectory } from "../../lib/files/user-directories.ts";
 import { ESP, PARTITIONS } from "../../lib/formats/disk-layout.ts";
+import { MEDIUM } from "../../lib/formats/disk-setup.ts";
 import { scratch } from "../harness/machines.ts";
 
 const CAIRNCTL = projectPath("cli/cairnctl.mjs");
@@ -50,9 +52,9 @@ t.test("the ESP already has the directory that a node writes to", async (t) => {
   t.match(await run("mdir", ["-b", "-i", `${built.raw}@@${ESP.startBytes}`, "::"]), /^::\/cairn\/$/m);
 });
 
-t.test("the update bundle is whole, and at most 238 MiB", async (t) => {
+t.test("the update bundle is whole, and at most 258 MiB", async (t) => {
   const mebibytes = (await checkBundle(built.bundle)).bytes / 2 ** 20;
-  t.ok(mebibytes <= 238, `it has ${mebibytes.toFixed(1)} MiB`);
+  t.ok(mebibytes <= 258, `it has ${mebibytes.toFixed(1)} MiB`);
 });
 
 t.test("the manifest names the locked versions of what is in the image, and not the build's tools", async (t) => {
@@ -106,6 +108,20 @@ t.test("the aliases of common disk controllers and network cards lead to modules
     const needed = (await runFrom(tree, "usr/sbin/modprobe", [...options, alias])).match(/(?<=^insmod )\S+/gm);
     t.ok(needed.at(-1).endsWith(`/${module}.ko`) && needed.every(existsSync), module);
   }
+});
+
+t.test("the image has the firmware that its network drivers name, and both makers' microcode", async (t) => {
+  for (const name of [/bnx2x\/bnx2x-e2-/, /qed\/qed_init_values/, /intel\/ice\/ddp\/ice\.pkg/, /rtl_nic\//, /tigon\//])
+    t.ok(
+      files.some((path) => path.startsWith("/usr/lib/firmware/") && name.test(path)),
+      name.source,
+    );
+  await run("xorriso", ["-osirrox", "on", "-indev", built.iso, "-extract", MEDIUM.kernel, at("kernel.efi")]);
+  await extractSection(at("kernel.efi"), ".ucode", at("ucode"));
+  const archive = await readFile(at("ucode"), "latin1");
+  t.match(archive.slice(0, 6), "070701", "the kernel reads only an archive that is not compressed");
+  for (const maker of ["GenuineIntel", "AuthenticAMD"])
+    t.ok(archive.includes(`kernel/x86/microcode/${maker}.bin`), maker);
 });
 
 t.test("a change to init redoes only the last stage, and no change redoes none", async (t) => {
@@ -168,3 +184,17 @@ t.test(
     t.equal((await tableOf(disk)).lastlba, (4 * 2 ** 30) / 512 - 34);
   },
 );
+
+t.test("a disk with 4,096-byte sectors is written with the same partitions", async (t) => {
+  await writeFile(at("large-sectors"), "");
+  await truncate(at("large-sectors"), 4 * 2 ** 30);
+  const disk = (await run("losetup", ["--find", "--show", "--sector-size=4096", at("large-sectors")])).trim();
+  t.teardown(() => run("losetup", ["--detach", disk]));
+  t.match(write(disk, "--yes", "--sector-size", "512"), { status: 2, stderr: /has sectors of 4096 bytes/ });
+  t.equal(write(disk, "--yes").status, 0);
+  t.same(
+    (await tableOf(disk)).partitions.map(({ name, start }) => [name, start * 4096]),
+    PARTITIONS.map(({ name, startBytes }) => [name, startBytes]),
+  );
+  t.equal(await parametersOn(disk), PARAMETERS);
+});

@@ -47,6 +47,16 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     JoinPodNetwork: NODES,
   },
   "cairn.v1.KubernetesWorker": { LoadImage: ADMINS },
+  "cairn.v1.Maintenance": { Pair: ANYONE, Install: ADMINS },
+  "cairn.v1.NodeDisks": { WipeDisk: ADMINS, RebuildMirror: ADMINS },
+  "cairn.v1.NodeInspection": {
+    GetLinks: USERS,
+    GetRoutes: USERS,
+    GetMounts: USERS,
+    GetProcesses: OPERATORS,
+    GetSockets: OPERATORS,
+    Capture: ADMINS,
+  },
   "cairn.v1.Management": {
     ClaimCluster: ANYONE,
     GetClusterInfo: USERS,

@@ -29,12 +29,15 @@ t.test("docs/cli.md is current (npm run docs), and every command in it has an ex
   for (const [, command, example] of commands) t.match(example, command);
 });
 
-t.test("every command has -o, except those whose output is a program's, a screen or a script", async (t) => {
-  const sections = (await outputOf(cairnctl("manual"))).split(/^#+ `/m).slice(1);
-  const without = sections.filter((text) => !text.includes("--output")).map((text) => /^[a-z -]*[a-z]/.exec(text)[0]);
-  const completions = ["bash", "fish", "zsh"].map((shell) => `completion ${shell}`);
-  t.same(without.sort(), [...completions, "dashboard", "local console", "local exec"]);
-});
+t.test(
+  "every command has -o, except those whose output is a program's, a screen, a script or only progress",
+  async (t) => {
+    const sections = (await outputOf(cairnctl("manual"))).split(/^#+ `/m).slice(1);
+    const without = sections.filter((text) => !text.includes("--output")).map((text) => /^[a-z -]*[a-z]/.exec(text)[0]);
+    const completions = ["bash", "fish", "zsh"].map((shell) => `completion ${shell}`);
+    t.same(without.sort(), [...completions, "dashboard", "image serve", "local console", "local exec"]);
+  },
+);
 
 t.test("docs/api.md is current (npm run docs)", async (t) => {
   const reference = await outputOf(startProgram(process.execPath, [projectPath("proto/reference.mjs")]).ended);

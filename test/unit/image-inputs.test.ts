@@ -63,7 +63,7 @@ t.test("a disk that is in use or unfit is refused with the reason", async (t) =>
     [{ ...disk, children: [part({ children: [volume] })] }, /in use by \/dev\/mapper\/v \(lvm\)/],
     [{ ...disk, ro: true }, /read-only/],
     [{ ...disk, size: 2 ** 31 }, /has 2 GiB and Cairn needs 3.5 GiB/],
-    [{ ...disk, "log-sec": 4096 }, /4096-byte logical sectors/],
+    [{ ...disk, "log-sec": 520 }, /520-byte logical sectors; the image needs 512 or 4096/],
   ]) {
     t.match(diskProblem(device), reason);
   }

@@ -83,7 +83,7 @@ t.test("the manual's table of ports is what init and the plugins declare", async
   const documented = rows.flatMap(([, port, only]) =>
     (only ? [only] : ["tcp", "udp"]).map((each) => `${port}/${each}`),
   );
-  const config = { podNetwork: PodNetwork.POD_NETWORK_WIREGUARD };
+  const config = { podNetwork: PodNetwork.POD_NETWORK_WIREGUARD, isOn: true };
   const declared = (await builtInPlugins()).flatMap(({ ports = [] }) =>
     (typeof ports === "function" ? ports(config) : ports).map(portText),
   );

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { messageOf } from "../../../lib/text/errors.ts";
 import { LocalCluster } from "../../../local/cluster.ts";
+import { BRIDGE } from "../../../local/fabric/fabric.ts";
 import { loadContext } from "../../contexts/contexts.ts";
 import { admit, bootMachine, identify, type LocalNode, waitForRegistration } from "../../local-clusters/enrolment.ts";
 import { type OutputOptions, show } from "../../output/output.ts";
@@ -11,6 +12,7 @@ import type { GlobalOptions } from "../../session/global-options.ts";
 import { invite } from "../../session/registration.ts";
 import { openSession, type Session } from "../../session/session.ts";
 import { readParametersAndWarn } from "../../settings/parameters-file.ts";
+import { type HardwareFlags, withHardware } from "./hardware.ts";
 import { STEP_MS } from "./up.ts";
 
 /**
@@ -19,11 +21,9 @@ import { STEP_MS } from "./up.ts";
  */
 const DOUBTFUL_REGISTRATION_MS = { qemu: 60_000, sandbox: 10_000 };
 
-interface AddFlags extends OutputOptions {
-  params?: string;
+interface AddFlags extends OutputOptions, HardwareFlags {
+  params?: string | false;
   approve: boolean;
-  /** In bytes. */
-  disk?: number[];
   wait?: number;
 }
 
@@ -38,9 +38,24 @@ async function enrol(session: Session, node: LocalNode, approve: boolean, regist
   else progress(`${node.name} has registered. "cairnctl node approve ${node.hostname}" lets it in.`);
 }
 
-export async function add({ params, approve, disk, wait, output }: AddFlags, command: Command): Promise<void> {
-  const own = params === undefined ? undefined : (await readParametersAndWarn(params)).parameters;
+/** Nothing says what node the machine will be, so it is not waited for. */
+async function addWithoutParameters(cluster: LocalCluster, flags: AddFlags): Promise<void> {
+  const { name, endpoint, address } = await withHardware(flags, (hardware) => cluster.addMachine(hardware));
+  show(flags.output, { machine: name, endpoint, address }, () => name);
+  progress(
+    `${name} has power, and its API will be at ${endpoint}. "cairnctl local console ${name}" shows its console.`,
+  );
+}
+
+export async function add(flags: AddFlags, command: Command): Promise<void> {
+  const { params, approve, wait, output } = flags;
+  const own = typeof params === "string" ? (await readParametersAndWarn(params)).parameters : undefined;
   const cluster = await LocalCluster.open(await chosenClusterName(command));
+  if (flags.boot === "pxe" && cluster.driver === "qemu")
+    progress(
+      `It boots once this runs: cairnctl local exec -- cairnctl image serve --interface ${BRIDGE} --image ${cluster.image}`,
+    );
+  if (params === false || (!own && flags.nocloud !== undefined)) return addWithoutParameters(cluster, flags);
   const { context, timeout } = command.optsWithGlobals<GlobalOptions>();
   const session = openSession(await loadContext(context ?? cluster.name), timeout);
   if (session.context.localCluster !== cluster.name) {
@@ -49,8 +64,7 @@ export async function add({ params, approve, disk, wait, output }: AddFlags, com
   await interruptibly(async (signal) => {
     const patience = { ms: wait ?? STEP_MS[cluster.driver], signal, onProgress: progress };
     const parameters = own ?? { register: (await invite(session.client, {}, { signal })).register };
-    const extraDisks = disk?.map((bytes) => ({ sizeMiB: Math.ceil(bytes / 2 ** 20) }));
-    const machine = await bootMachine(cluster, parameters, { signal, ...(extraDisks && { extraDisks }) });
+    const machine = await withHardware(flags, (hardware) => bootMachine(cluster, parameters, { signal, ...hardware }));
     progress(`Booting ${machine.name}`);
     const node = await identify(cluster, machine, patience).catch(async (error) => {
       if (signal.aborted) await cluster.removeMachine(machine.name);

@@ -3,7 +3,7 @@ import { parseSize } from "../../../lib/text/sizes.ts";
 import { MAX_MACHINES } from "../../../local/record/address-plan.ts";
 import { hooksNamed } from "../../extensions/extensions.ts";
 import { parseDuration } from "../../output/duration.ts";
-import { outputOption, pluginOption, subcommand, withoutOption } from "../../output/output.ts";
+import { outputOption, pluginOption, sectorSizeOption, subcommand, withoutOption } from "../../output/output.ts";
 import { addLocalMachineCommands } from "./machines.ts";
 
 function count(least: number): (text: string) => number {
@@ -53,8 +53,16 @@ export async function addLocalCommands(program: Command): Promise<void> {
 
   subcommand(local, "add", "boot one more node, without roles, and print its ID", "cairnctl local add --no-approve")
     .option("--params <file>", "the node's parameters (default: register with this cluster)")
+    .option("--no-params", "give it none, and return at power-on: it waits in maintenance mode")
     .option("--no-approve", "leave the node waiting for approval")
     .option("--disk <size>", "give it one more blank disk, such as 20GiB; may be repeated; needs qemu", addDiskSize)
+    .addOption(
+      new Option("--boot <medium>", "with iso or pxe its disk is blank; pxe needs image serve (default: disk)").choices(
+        ["disk", "iso", "pxe"],
+      ),
+    )
+    .addOption(sectorSizeOption("the logical sectors of its disks (default: 512)"))
+    .option("--nocloud <directory>", "give it these files as a NoCloud volume, and no other parameters unless --params")
     .option("--name <name>", "the local cluster (default: the selected context's, or the only one)")
     .addOption(patienceOption())
     .addOption(outputOption())

@@ -2,9 +2,12 @@ import type { Command } from "commander";
 import { type OutputOptions, outputOption, subcommand } from "../../output/output.ts";
 import { connected } from "../../session/session.ts";
 import { addNodeChangeCommands } from "./changes.ts";
-import { addNodeDisksCommand } from "./disks.ts";
 import { addNodeLifecycleCommands } from "./lifecycle.ts";
 import { addNodeListCommand } from "./list.ts";
+import { addCaptureCommand } from "./machine/capture.ts";
+import { addWholeDiskCommands } from "./machine/disks.ts";
+import { addInspectionCommands } from "./machine/inspection.ts";
+import { addInstallCommand } from "./machine/install.ts";
 import { addNodeNetworkCommands } from "./network.ts";
 import { addNodePowerCommands } from "./power.ts";
 import { addNodeMendingCommands } from "./repair.ts";
@@ -16,7 +19,9 @@ export function addNodeCommands(program: Command): void {
   const node = subcommand(program, "node", "inspect and manage nodes", "cairnctl node list");
   addNodeListCommand(node);
   addNodeStatusCommands(node);
-  addNodeDisksCommand(node);
+  addInspectionCommands(node);
+  addCaptureCommand(node);
+  addInstallCommand(node);
   addNodeChangeCommands(node);
   subcommand(
     node,
@@ -35,5 +40,6 @@ export function addNodeCommands(program: Command): void {
   addNodeLifecycleCommands(node);
   addNodeUpdateCommands(node);
   addNodeMendingCommands(node);
+  addWholeDiskCommands(node);
   addNodeUnlockCommand(node);
 }

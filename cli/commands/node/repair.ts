@@ -85,7 +85,12 @@ async function redirect(
 }
 
 export function addNodeMendingCommands(node: Command): void {
-  const disk = subcommand(node, "disk", "see and win back space on a data partition", "cairnctl node disk usage m1");
+  const disk = subcommand(
+    node,
+    "disk",
+    "win back space on a data partition, and wipe or mirror a disk",
+    "cairnctl node disk usage m1",
+  );
   subcommand(disk, "usage <node> [path]", "show what takes the space", "cairnctl node disk usage m1 plugins")
     .addOption(directOption())
     .addOption(outputOption())

@@ -24,6 +24,8 @@ export interface ServerIdentity {
   readonly trustedCa: Uint8Array | undefined;
   /** Set only while there is no CA yet, or the disk is locked: whoever proves this key is an admin. */
   readonly trustedOwnerKey: Uint8Array | undefined;
+  /** Set only in maintenance mode: a key that has proved the pairing code is an admin's. */
+  isPaired?(publicKey: Uint8Array): boolean;
 }
 
 /** Who is at the other end of the connection that gRPC calls `peer`, as of now. */
@@ -38,11 +40,16 @@ function secureContext({ keys, chain }: ServerIdentity): SecureContextOptions {
   return { key: privateKeyPem(keys), cert: chain.map(toPem).join(""), minVersion: "TLSv1.3" };
 }
 
+function isOwners(publicKey: Uint8Array, { trustedOwnerKey, isPaired }: ServerIdentity): boolean {
+  return trustedOwnerKey ? sameBytes(publicKey, trustedOwnerKey) : (isPaired?.(publicKey) ?? false);
+}
+
 /** Who holds a certificate, whatever its dates. */
-function holderOf(certificate: X509Certificate, { trustedCa, trustedOwnerKey }: ServerIdentity): Principal {
+function holderOf(certificate: X509Certificate, identity: ServerIdentity): Principal {
+  const { trustedCa } = identity;
   const holder = principalOf(certificate, trustedCa && new X509Certificate(trustedCa));
   const { publicKey } = holder;
-  if (publicKey && trustedOwnerKey && sameBytes(publicKey, trustedOwnerKey)) {
+  if (publicKey && isOwners(publicKey, identity)) {
     return { kind: "user", name: OWNER, role: ADMIN, publicKey };
   }
   return holder.kind === "node" ? { ...holder, expiresMs: Date.parse(certificate.validTo) } : holder;
@@ -76,8 +83,7 @@ class Peer {
   get principal(): Principal {
     const { holder } = this;
     const { publicKey } = holder;
-    const { trustedOwnerKey } = this.#identity.get();
-    if (publicKey && trustedOwnerKey && sameBytes(publicKey, trustedOwnerKey)) return holder;
+    if (publicKey && isOwners(publicKey, this.#identity.get())) return holder;
     return Date.now() >= this.#valid.from && Date.now() <= this.#valid.to ? holder : { kind: "stranger", publicKey };
   }
 }

@@ -59,6 +59,8 @@ export class Keyring {
   readonly #mutex = new Mutex();
   #unsealed: { readonly secret: Uint8Array; readonly joinKey: Uint8Array } | undefined;
   #opener: SlotKey | undefined;
+  /** The keys that this boot has given to slots, by their numbers. The opener may have been erased for them. */
+  readonly #added = new Map<number, Uint8Array>();
   #volumeKey: Uint8Array | undefined;
   #recoveryWasUsed = false;
   #destroyed = false;
@@ -143,6 +145,16 @@ export class Keyring {
     return this.#open(scope, RECOVERY, () => key);
   }
 
+  /** Extends the open content to the end of a partition that has grown. */
+  grow(scope: Scope): Promise<void> {
+    return this.#mutex.run(async () => {
+      const known = [...[...this.#added].map(([number, key]) => ({ number, key })), this.#opener ?? []].flat();
+      const slot = known.find(({ number }) => this.#header.get().present.includes(number));
+      if (!slot) throw new Error("no key of the disk is at hand, so it grows at the next boot");
+      await this.#luks.grow(scope, slot.key);
+    });
+  }
+
   /** Takes one step towards the desired keys, which are read once the mutex is held. Resolves to the step, if any. */
   advance(scope: Scope, desired: () => DesiredKeys): Promise<Step | undefined> {
     return this.#mutex.run(async () => {
@@ -214,6 +226,7 @@ export class Keyring {
     const { kind, number } = step;
     const { key, ...details } = await this.#newKey(kind, desired);
     await this.#luks.addSlot(scope, this.#volumeKey, { number, key });
+    this.#added.set(number, key);
     await this.#record(scope, desired, (record) => {
       record.slots = [
         ...record.slots.filter((slot) => slot.kind !== kind),

@@ -100,6 +100,11 @@ export class Luks {
     return (await this.#run(scope, args, { input: passphraseOf(key), accept: [0, WRONG_KEY] })).code === 0;
   }
 
+  /** Extends the content to the end of a device that has grown. */
+  async grow(scope: Scope, key: Uint8Array): Promise<void> {
+    await this.#run(scope, ["resize", "--key-file=-", MAPPED_NAME], { input: passphraseOf(key) });
+  }
+
   async close(scope: Scope): Promise<void> {
     await this.#run(scope, ["close", MAPPED_NAME]);
   }

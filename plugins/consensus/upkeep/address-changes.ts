@@ -4,9 +4,9 @@ import { closeConnections, derive, nextChange, type Scope, sleep, until, watch, 
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import type { GuardedTrial, NetworkGuard } from "cairn-os/plugin/network";
 import { Code, RpcError } from "cairn-os/plugin/rpc";
+import { PEER_PORT } from "../api.ts";
 import { describeHolder } from "../etcd/upkeep-turn.ts";
 import type { Handle } from "../handle.ts";
-import { PEER_PORT } from "../member-configuration.ts";
 import { moveFault } from "../membership-steps.ts";
 
 /** A call waits this long before it is refused, which outlasts an election and another member's move. */
