@@ -13,7 +13,7 @@ export interface Description {
   readonly scope: "cluster" | "node";
   readonly fixed: boolean;
   readonly secret: boolean;
-  readonly trial?: "live" | "boot";
+  readonly trial?: "live" | "boot" | "access";
   readonly required?: true;
   readonly description: string;
 }

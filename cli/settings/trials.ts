@@ -11,7 +11,7 @@ import { showWarnings } from "./changes.ts";
 /** Each node's turn has a deadline of its own, so this ends only a wait for a cluster that has stopped answering. */
 const PATIENCE_MS = 24 * 60 * 60_000;
 const INTERRUPTED =
-  'The nodes go on trying the settings, but a cluster of one node takes them back. "cairnctl cluster health --wait" follows that.';
+  'The nodes go on trying the settings, but a cluster of one node takes them back, and any cluster does those of the firewall. "cairnctl cluster health --wait" follows that.';
 
 /** `paths` are those of settings, of groups of them, or of keys of maps. */
 function hasTrial(root: Group, paths: readonly string[]): boolean {

@@ -207,7 +207,7 @@ export class SettingsTrials {
       () => undefined,
       () => {
         signal.throwIfAborted();
-        return `no call from outside reached the node within ${CONTACT_MS / 1000} s`;
+        return `no call from outside reached the node within ${CONTACT_MS / 1000} s, or the leader lost an operator or a node`;
       },
     );
   }

@@ -30,9 +30,10 @@ export interface SettingOptions<T> {
   readonly fixed?: boolean;
   /**
    * For a setting that could take a node down. A new value goes to one node at a time, and is taken back if a node is
-   * not well with it. With "boot", the plugin reboots the node to try it.
+   * not well with it. With "boot", the plugin reboots the node to try it. With "access", it is also taken back if the
+   * leader no longer hears the operator or a node.
    */
-  readonly trial?: "live" | "boot";
+  readonly trial?: "live" | "boot" | "access";
   /** For a field of a record: it cannot be left out. */
   readonly required?: boolean;
   /** Called only with a value of the right type that is within the limits. It must not quote a secret. */

@@ -25,6 +25,8 @@ const LOOK_AGAIN_MS = 1000;
 const CALL_MS = 10_000;
 /** Whoever has called within this time is taken to be there still. */
 const CALLER_MS = 15_000;
+/** This outlasts the time that an operator's client takes to give up a control-plane node that has shut it out. */
+const OPERATOR_MS = 30_000;
 const SLOW_BOOT_MS = 5 * 60_000;
 
 export class TrialDriver {
@@ -33,11 +35,14 @@ export class TrialDriver {
   readonly #unproven: Unproven;
   readonly #startedAt = performance.now();
   #askedAt = Number.NEGATIVE_INFINITY;
-  /** When the leader's own trial was first seen to have passed. */
+  /** When the node's trial was first seen to have passed. */
   #passedAt: number | undefined;
+  /** The nodes that were up when this leader gave the turn. */
+  #wereUp = new Set<string>();
+  readonly #schema: SettingsSchema;
 
   constructor(schema: SettingsSchema, term: Term, node: PrivilegedNode) {
-    [this.#term, this.#node] = [term, node];
+    [this.#term, this.#node, this.#schema] = [term, node, schema];
     this.#unproven = new Unproven(schema, term.state);
   }
 
@@ -113,6 +118,15 @@ export class TrialDriver {
     return ages.reduce((latest, age) => Math.max(latest, performance.now() - toMillis(age)), this.#askedAt);
   }
 
+  /** Whether the leader has heard, since that time, from the operator and the nodes that it heard before the turn. */
+  #hasHeardAll(since: number): boolean {
+    const isHeard = ({ node }: StoredNodeRecord): boolean => {
+      const age = this.#term.describe(node).timeSinceHeartbeat;
+      return !this.#wereUp.has(node.id) || (!!age && performance.now() - toMillis(age) > since);
+    };
+    return (!this.#stored.hadOperator || this.#askedAt > since) && this.#members().every(isHeard);
+  }
+
   async #take({ log }: Scope, signal: AbortSignal, step: Step): Promise<void> {
     if (step.action !== "confirm") this.#passedAt = undefined;
     if (step.action === "wait") return;
@@ -122,13 +136,18 @@ export class TrialDriver {
     const { id, name } = step.node;
     if (step.action === "give") {
       const hadCallers = performance.now() - this.#calledAt() < CALLER_MS;
-      return this.#change(step, () => ({ cluster: this.#withTrials({ nodeId: id, hadCallers }) }));
+      const hadOperator = performance.now() - this.#askedAt < OPERATOR_MS;
+      const up = this.#members().filter(({ node }) => this.#term.describe(node).health !== Health.HEARTBEAT_TIMEOUT);
+      this.#wereUp = new Set(up.map(({ node }) => node.id));
+      return this.#change(step, () => ({ cluster: this.#withTrials({ nodeId: id, hadCallers, hadOperator }) }));
     }
     const confirm = step.action === "confirm";
-    // The leader's call to itself would pass even if the settings had cut it off from everybody else.
-    if (confirm && id === this.#node.id && this.#stored.hadCallers) {
+    if (confirm) {
       this.#passedAt ??= performance.now();
-      if (this.#calledAt() < this.#passedAt) return;
+      // The leader's call to itself would pass even if the settings had cut it off from everybody else.
+      if (id === this.#node.id && this.#stored.hadCallers && this.#calledAt() < this.#passedAt) return;
+      const guardsAccess = step.node.paths.some((path) => this.#schema.leaves.get(path)?.setting.trial === "access");
+      if (guardsAccess && !this.#hasHeardAll(this.#passedAt)) return;
     }
     await this.#term.state.confirm();
     const peer = { id, address: this.#term.state.node(id)?.status?.externalAddress };
