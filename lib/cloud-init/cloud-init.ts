@@ -26,7 +26,7 @@ function reading<T>(source: string, bytes: Uint8Array, read: (top: Section, find
     const value = read(Section.of(findings, bytes), findings);
     if (findings.faults.length === 0) return { value, notes: findings.notes };
   } catch (error) {
-    findings.faults.push({ field: "", cause: excerpt(messageOf(error).split("\n")[0] ?? "", 200) });
+    findings.faults.push({ field: "", cause: excerpt(messageOf(error).split(/:?\n/)[0] ?? "", 200) });
   }
   throw new ParametersError(source, findings.faults);
 }
@@ -36,7 +36,10 @@ export function readNetworkConfig(source: string, bytes: Uint8Array): Reading<Ne
   return reading(source, bytes, (file, findings) => {
     const top = file.has("network") ? file.section("network") : file;
     const [draft, version] = [new Draft(findings), top.text("version")];
-    if (top.keys.length === 0 || (!version && top.has("config") && top.text("config") === "disabled")) return null;
+    if (top.keys.length === 0 || (!version && top.has("config") && top.text("config") === "disabled")) {
+      findings.notes.push("it is empty or disabled, and so configures no link");
+      return null;
+    }
     if (version === "1") readVersion1(top, draft);
     else if (version === "2") readVersion2(top, draft);
     else if (top.has("links")) readOpenStack(top, draft);

@@ -124,7 +124,8 @@ t.test("what cannot be honoured, or is wrong, is refused by its name", async (t)
     [`#${"x".repeat(2 ** 18)}`, /over the limit of 256 KiB/],
   ])
     t.throws(() => read(text), { message });
-  for (const text of ["", "network: { config: disabled }"]) t.equal(read(text).value, null);
+  for (const text of ["", "network: { config: disabled }"])
+    t.same(read(text), { value: null, notes: ["it is empty or disabled, and so configures no link"] });
 });
 
 t.test("the host name and the network fill in only what the parameters leave out", async (t) => {
