@@ -1,6 +1,6 @@
-// The node's gRPC server. `connections/` accepts and limits connections. `admission.ts` checks that the caller still
-// belongs to the cluster, `authorization.ts` checks its permission, and `routes.ts` finds the handler.
-// `node-forwarding.ts` passes on the calls that name another node.
+// The node's gRPC server. `connections/` accepts and limits connections, and `call-limiter.ts` calls.
+// `admission.ts` checks that the caller still belongs to the cluster, `authorization.ts` checks its permission, and
+// `routes.ts` finds the handler. `node-forwarding.ts` passes on the calls that name another node.
 
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
@@ -11,7 +11,7 @@ import { Code, RpcError } from "../../lib/rpc/status.ts";
 import { messageOf } from "../../lib/text/errors.ts";
 import { excerpt } from "../../lib/text/text.ts";
 import { SERVICES } from "../../proto/generated/index.ts";
-import { abortable } from "../runtime/clock.ts";
+import { abortable, sleep } from "../runtime/clock.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
 import { guard, type Roster } from "./admission.ts";
@@ -19,10 +19,9 @@ import { authorize, checkDeclarations } from "./authorization.ts";
 import type { AnyHandler } from "./call.ts";
 import { type Call, notAForwarder, parseForwarded } from "./call.ts";
 import type { CallCounts } from "./call-counts.ts";
+import { CallLimiter } from "./call-limiter.ts";
 import type { CallLogger } from "./call-log.ts";
-import { MAX_CALLS, MAX_FORWARDED_STRANGERS } from "./connections/limits.ts";
-import { type Identify, listen, type ServerIdentity } from "./connections/listener.ts";
-import { keyOf, Quota } from "./connections/quota.ts";
+import { type Connection, listen, type ServerIdentity } from "./connections/listener.ts";
 import { dispose, grpcTransport, isCompressed, type Stream } from "./connections/transport.ts";
 import type { Routes } from "./routes.ts";
 import { serveStandardServices } from "./standard-services.ts";
@@ -54,10 +53,10 @@ export async function serveApi(scope: Scope, options: ApiOptions): Promise<void>
   const methods = methodsIn(all.services);
   checkDeclarations(methods);
   serveStandardServices(scope, options.routes, all);
-  const quota = new Quota();
+  const limiter = new CallLimiter();
   const accept = grpcTransport(scope, methods, (stream, method) => {
     const began = performance.now();
-    const answered = answer(stream, method, identify(stream.getPeer()), quota, options);
+    const answered = answer(stream, method, identify(stream.getPeer()), limiter, options);
     void answered.then((code) => options.calls.add(method, code, performance.now() - began));
   });
   const identify = await listen(scope, options.port, options.identity, accept);
@@ -91,22 +90,12 @@ async function soleRequest(requests: AsyncIterable<unknown>): Promise<unknown> {
   throw new RpcError(Code.INVALID_ARGUMENT, "the call carried no request");
 }
 
-/** Counts a call against its caller until the returned function is called, or refuses it. */
-function takePlace(quota: Quota, { caller, forwardedBy }: Call): () => void {
-  const isPooled = caller.kind === "stranger" && forwardedBy !== undefined;
-  const limit = isPooled ? MAX_FORWARDED_STRANGERS : MAX_CALLS;
-  const release = quota.take(isPooled ? forwardedBy : keyOf(caller), limit);
-  if (release) return release;
-  const who = caller.kind === "stranger" ? "callers without a certificate" : caller.name;
-  throw new RpcError(Code.RESOURCE_EXHAUSTED, `${limit} calls of ${who} are under way, which is the limit; end some`);
-}
-
 /** Resolves to the status code that the call ended with. */
 async function answer(
   stream: Stream,
   method: Method,
-  { principal, connectedAt }: ReturnType<Identify>,
-  quota: Quota,
+  connection: Connection,
+  limiter: CallLimiter,
   options: ApiOptions,
 ): Promise<number> {
   const route = options.routes.find(method.path);
@@ -120,7 +109,8 @@ async function answer(
   let made: Call | undefined;
 
   const respond = async (): Promise<void> => {
-    const call = { ...callOf(stream, principal, signal), connectedAt };
+    const waitMs = limiter.book(connection, options.roster.get());
+    const call = { ...callOf(stream, connection.principal, signal), connectedAt: connection.connectedAt };
     made = call;
     guard(call, method, options.roster, (refusal) => ended.abort(refusal));
     signal.throwIfAborted();
@@ -130,7 +120,8 @@ async function answer(
       throw why instanceof RpcError ? why : new RpcError(Code.UNAVAILABLE, why);
     }
     if (isCompressed(stream)) throw new RpcError(Code.UNIMPLEMENTED, "requests must not be compressed");
-    release = takePlace(quota, call);
+    release = limiter.takePlace(call);
+    if (waitMs > 0) await sleep(signal, waitMs);
     const requests = requestsOf(stream, method);
     const request = method.requestStream ? requests : await soleRequest(requests);
     for await (const response of options.recorder.responsesOf(method, route.handler, request, call)) {

@@ -1,8 +1,14 @@
 import t from "tap";
+import { CALL_RATE, HANDSHAKE_RATE, STRANGER_CALL_RATE } from "../../init/api/connections/limits.ts";
+import { nodeProfile, selfSign } from "../../lib/pki/authority.ts";
+import { generateKeyPair } from "../../lib/pki/identity.ts";
 import { CuratorRpc, Health, ManagementRpc, NodeServiceRpc } from "../../proto/generated/index.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
+import { bundleLikeInit, startInFabric } from "../harness/fabric-program.ts";
+import { tlsOptionsOf } from "../harness/floods.ts";
 import { collect, lightNode, refusal } from "../harness/light-nodes.ts";
 import { waitFor } from "../harness/machines.ts";
+import { addUser } from "../harness/users.ts";
 import { startWriter } from "../harness/writers.ts";
 
 const cluster = await startCluster(t, { controlPlanes: 3, workers: 1 });
@@ -90,6 +96,48 @@ t.test(
       timedOut().filter((node) => node.id !== leader.nodeId),
       [],
     );
+    await local.start(leader.name);
+    await cluster.waitForHealth();
+  },
+);
+
+t.test(
+  "while one client floods the control plane, it is held to its rates, and heartbeats, writes and a failover go on",
+  async (t) => {
+    const [from, keys] = ["10.70.0.250", generateKeyPair()];
+    const user = await addUser(cluster, "flo", "viewer");
+    const stranger = { ...user, keys, certificate: await selfSign(keys, nodeProfile(keys.publicKey)) };
+    await local.runInFabric(["ip", "address", "add", `${from}/24`, "dev", "br0"]);
+    const flooder = await startInFabric(t, local, await bundleLikeInit("test/harness/flood-program.ts"));
+    const leader = await cluster.leader();
+    const follower = controlPlanes.find((node) => node !== leader);
+    const watch = collect(cluster.channelTo(follower).stream(ManagementRpc.watchNodes, {}));
+    const silent = () =>
+      new Set(
+        watch.items.flatMap(({ nodes }) =>
+          nodes.flatMap((node) => (node.health === Health.HEARTBEAT_TIMEOUT ? node.id : [])),
+        ),
+      );
+    const writer = startWriter(cluster, id, "flooded");
+    const began = performance.now();
+    await flooder.ask(
+      "flood",
+      from,
+      controlPlanes.map(({ address }) => address),
+      ...[user, stranger].map(tlsOptionsOf),
+    );
+    const rates = Object.entries({ calls: CALL_RATE, registrations: STRANGER_CALL_RATE, handshakes: HANDSHAKE_RATE });
+    const answeredBy = async ({ address }) => (await flooder.ask("counts"))[address];
+    const isPastBursts = (counts) => rates.every(([name, { burst }]) => counts[name] > burst);
+    await waitFor("the flood to use up its bursts", async () => isPastBursts(await answeredBy(leader)));
+    t.equal(await cluster.leader(), leader, "the leader keeps its lock");
+    const [counts, seconds] = [await answeredBy(leader), (performance.now() - began) / 1000];
+    for (const [name, { burst, perSecond }] of rates) t.ok(counts[name] <= burst + perSecond * seconds, name);
+
+    await local.kill(leader.name);
+    t.same(await writer.stop(), []);
+    await waitFor("the old leader to be missed", () => silent().has(leader.nodeId), patiently);
+    t.same([...silent()], [leader.nodeId]);
     await local.start(leader.name);
     await cluster.waitForHealth();
   },

@@ -10,10 +10,13 @@ import { Code } from "../../lib/rpc/status.ts";
 
 const AT_ONCE = 16;
 
+export function tlsOptionsOf({ caCertificate, keys, certificate }: Partial<Credentials>) {
+  return { ca: toPem(caCertificate), ...(keys && { key: privateKeyPem(keys), cert: toPem(certificate) }) };
+}
+
 /** Gives a function that dials the endpoint. Without keys, it presents no certificate. */
-export function dialler(endpoint: string, { caCertificate, keys, certificate }: Partial<Credentials>, protocol = "h2") {
-  const client = keys ? { key: privateKeyPem(keys), cert: toPem(certificate) } : {};
-  const secureContext = createSecureContext({ ca: toPem(caCertificate), ...client });
+export function dialler(endpoint: string, credentials: Partial<Credentials>, protocol = "h2") {
+  const secureContext = createSecureContext(tlsOptionsOf(credentials));
   const options = { ...parseEndpoint(endpoint), secureContext, servername: ANY_NODE_NAME, ALPNProtocols: [protocol] };
   return () => connectTls(options).on("error", () => {});
 }

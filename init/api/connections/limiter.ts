@@ -2,7 +2,8 @@ import type { Socket } from "node:net";
 import type { Logger } from "pino";
 import type { Principal } from "../../../lib/pki/certificates.ts";
 import { AnonymousConnections } from "./anonymous.ts";
-import { MAX_CONNECTIONS_OF, MAX_HANDSHAKES, MAX_STRANGERS } from "./limits.ts";
+import { HANDSHAKE_RATE, MAX_CONNECTIONS_OF, MAX_HANDSHAKES, MAX_STRANGERS } from "./limits.ts";
+import { Pacer } from "./pacer.ts";
 import { keyOf, Quota } from "./quota.ts";
 
 const TELL_EVERY_MS = 60_000;
@@ -16,6 +17,8 @@ export class ConnectionLimiter {
   readonly #handshakes = new AnonymousConnections(MAX_HANDSHAKES);
   readonly #strangers = new AnonymousConnections(MAX_STRANGERS);
   readonly #known = new Quota();
+  readonly #byAddress = new Pacer(HANDSHAKE_RATE);
+  readonly #byKey = new Pacer(HANDSHAKE_RATE);
   readonly #handshaking = new Map<string, () => void>();
   readonly #toldAt = new Map<string, number>();
 
@@ -23,17 +26,22 @@ export class ConnectionLimiter {
     this.#log = log;
   }
 
-  /** Whether a new connection may begin its handshake. */
-  mayBegin(socket: Socket): boolean {
-    const ends = endsOf(socket);
-    const leave = this.#handshakes.enter(socket.remoteAddress ?? "", () => socket.destroy());
-    if (!leave) return this.#refuse(socket, "handshake", `${MAX_HANDSHAKES} handshakes are under way`);
+  /** Calls `begin` when a new connection may begin its handshake, if ever. */
+  admit(socket: Socket, begin: () => void): void {
+    const [ends, address] = [endsOf(socket), socket.remoteAddress ?? ""];
+    const waitMs = this.#byAddress.book(address);
+    if (waitMs === undefined)
+      return void this.#refuse(socket, "rate", `it begins more than ${HANDSHAKE_RATE.perSecond} handshakes a second`);
+    const leave = this.#handshakes.enter(address, () => socket.destroy());
+    if (!leave) return void this.#refuse(socket, "handshake", `${MAX_HANDSHAKES} handshakes are under way`);
     this.#handshaking.set(ends, leave);
+    const timer = waitMs > 0 ? setTimeout(() => socket.destroyed || begin(), waitMs) : undefined;
     socket.once("close", () => {
+      clearTimeout(timer);
       leave();
       if (this.#handshaking.get(ends) === leave) this.#handshaking.delete(ends);
     });
-    return true;
+    if (!timer) begin();
   }
 
   /** Whether a connection may stay, now that its handshake has shown who holds it. */
@@ -42,6 +50,8 @@ export class ConnectionLimiter {
     const [leave, full] = this.#placeFor(socket, holder);
     if (!leave) return this.#refuse(socket, holder.kind, full);
     socket.once("close", leave);
+    if (holder.kind !== "stranger" && this.#byKey.book(keyOf(holder), 0) === 0)
+      this.#byAddress.refund(socket.remoteAddress ?? "");
     return true;
   }
 

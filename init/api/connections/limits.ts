@@ -2,6 +2,7 @@
 // address.
 import type { Principal } from "../../../lib/pki/certificates.ts";
 import { MAX_REQUEST_BYTES } from "../../../lib/rpc/method.ts";
+import type { Rate } from "./pacer.ts";
 
 export type Kind = Principal["kind"];
 
@@ -20,6 +21,13 @@ export const MAX_CALLS = 128;
  */
 export const MAX_FORWARDED_STRANGERS = 512;
 export const MAX_SCRAPES = 32;
+
+/** For each address. A handshake that shows a key of the cluster counts for that key instead, up to the same rate. */
+export const HANDSHAKE_RATE: Rate = { burst: 500, perSecond: 100 };
+/** For each key of the cluster, apart from the control plane's, whose connections carry other callers' calls. */
+export const CALL_RATE: Rate = { burst: 1000, perSecond: 500 };
+/** For each address, because a new key costs a stranger nothing. Registrations are among these calls. */
+export const STRANGER_CALL_RATE: Rate = { burst: 500, perSecond: 200 };
 
 /**
  * HTTP/2 makes a client's calls wait once it is at the limit. A node's limit is high because a follower's one

@@ -28,10 +28,19 @@ export interface ServerIdentity {
   isPaired?(publicKey: Uint8Array): boolean;
 }
 
-/** Who is at the other end of the connection that gRPC calls `peer`, as of now. */
-export type Identify = (peer: string) => { readonly principal: Principal; readonly connectedAt: number };
+export interface Connection {
+  /** Who is at its other end, as of now. */
+  readonly principal: Principal;
+  readonly connectedAt: number;
+  readonly address: string;
+  close(): void;
+}
+
+/** Finds the connection that gRPC calls `peer`. */
+export type Identify = (peer: string) => Connection;
 
 const NOBODY: Principal = { kind: "stranger", publicKey: undefined };
+const CLOSED: Connection = { principal: NOBODY, connectedAt: 0, address: "", close() {} };
 
 /** The far end of a connection, as gRPC names it. */
 export const peerOf = ({ remoteAddress, remotePort }: Socket): string => `${remoteAddress}:${remotePort}`;
@@ -56,14 +65,19 @@ function holderOf(certificate: X509Certificate, identity: ServerIdentity): Princ
 }
 
 /** The far end of one connection. Its signature is checked once for each server identity, its dates at every call. */
-class Peer {
+class Peer implements Connection {
   readonly connectedAt = performance.now();
+  readonly address: string;
+  readonly close: () => void;
   readonly #certificate: X509Certificate | undefined;
   readonly #identity: Watchable<ServerIdentity>;
   readonly #valid: { from: number; to: number };
   #checked: { against: ServerIdentity; holder: Principal } | undefined;
 
-  constructor(certificate: X509Certificate | undefined, identity: Watchable<ServerIdentity>) {
+  constructor(socket: TLSSocket, identity: Watchable<ServerIdentity>) {
+    const certificate = socket.getPeerX509Certificate();
+    this.address = socket.remoteAddress ?? "";
+    this.close = () => void socket.destroy();
     this.#certificate = certificate;
     this.#identity = identity;
     this.#valid = { from: Date.parse(certificate?.validFrom ?? ""), to: Date.parse(certificate?.validTo ?? "") };
@@ -112,10 +126,11 @@ export async function listen(
   identity.subscribe(scope.signal, (next) => server.setSecureContext(secureContext(next)));
   // The TCP server is separate from the TLS server, so that a refused connection costs no TLS state.
   const door = createTcpServer({ noDelay: true }, (socket) => {
-    if (!limiter.mayBegin(socket)) return;
     sockets.add(socket);
     socket.once("close", () => sockets.delete(socket));
-    server.emit("connection", socket);
+    // A client may reset a connection that waits for its turn.
+    socket.on("error", () => {});
+    limiter.admit(socket, () => server.emit("connection", socket));
   });
   door.maxConnections = MAX_CONNECTIONS;
   server.on("tlsClientError", (_error, socket) => socket.destroy());
@@ -123,7 +138,7 @@ export async function listen(
     const name = peerOf(socket);
     // One address and port can reach two of this node's addresses at once, and must not share an identity then.
     if (socket.remotePort === undefined || peers.has(name)) return void socket.destroy();
-    const peer = new Peer(socket.getPeerX509Certificate(), identity);
+    const peer = new Peer(socket, identity);
     if (!limiter.mayStay(socket, peer.holder)) return;
     peers.set(name, peer);
     socket.once("close", () => peers.delete(name));
@@ -138,5 +153,5 @@ export async function listen(
   await once(door.listen({ port, backlog: MAX_HANDSHAKES }), "listening");
   // A failure to accept, as when descriptors have run out, costs only that connection.
   door.on("error", (error) => scope.log.debug("cannot accept a connection: %s", error.message));
-  return (name) => peers.get(name) ?? { principal: NOBODY, connectedAt: 0 };
+  return (name) => peers.get(name) ?? CLOSED;
 }
