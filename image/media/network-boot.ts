@@ -55,11 +55,14 @@ export function findLink(name: string): Link {
 }
 
 /** iPXE hands each file that is given a path to the kernel, as a file of the initramfs. */
-function bootScript(server: string, commandLine: string, files: readonly string[]): string {
-  const [kernel, ...archives] = SECTIONS;
+function bootScript(address: string, port: number, commandLine: string, files: readonly string[]): string {
+  const [server, [kernel, ...archives]] = [`http://${address}:${port}`, SECTIONS];
   return [
     "#!ipxe",
     `isset \${ip} || dhcp`,
+    // A network card may bring an iPXE that is too old for that. Only a recent one has this setting.
+    `isset \${cwduri} || chain --replace tftp://${address}/${IPXE}`,
+    "imgfree",
     `kernel ${server}/${kernel} ${commandLine}`,
     ...archives.map((name) => `initrd ${server}/${name}`),
     ...files.map((path) => `initrd ${server}/${path} /medium/${path} mkdir=-1`),
@@ -137,7 +140,7 @@ export async function serveNetworkBoot(boot: NetworkBoot, job: Job): Promise<voi
     const [tftp, { port }] = [join(top, "tftp"), server.address() as AddressInfo];
     await mkdir(tftp);
     await copyFile(join(debian, "usr/lib/ipxe", IPXE), join(tftp, IPXE));
-    await writeFile(join(tftp, SCRIPT), bootScript(`http://${link.address}:${port}`, commandLine, files));
+    await writeFile(join(tftp, SCRIPT), bootScript(link.address, port, commandLine, files));
     await runProxy(tftp, link, job);
   } finally {
     server?.close().closeAllConnections();

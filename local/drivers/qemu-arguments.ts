@@ -87,7 +87,7 @@ function disks({ hardware, parametersSource }: MachineRecord): string[] {
   ];
 }
 
-/** A NIC's two halves, in the form that the monitor takes. Without an option ROM the firmware tries no network boot. */
+/** A NIC's two halves, in the form that the monitor takes. The firmware boots from e1000e only through its option ROM. */
 export function nicParts(
   machine: MachineRecord,
   index: number,
@@ -102,7 +102,8 @@ export function nicParts(
       netdev: id,
       mac,
       bus: `slot${index}`,
-      ...(boots ? { bootindex: `${mediumIndex(hardware)}` } : { romfile: "" }),
+      ...(boots && { bootindex: `${mediumIndex(hardware)}` }),
+      ...(!(boots && hardware.nicModel === "e1000e") && { romfile: "" }),
     },
   };
 }

@@ -48,7 +48,7 @@ await t.test("a pod runs on each", async (t) => {
     `${await readFile(common, "utf8")}install: { disk: disk.blank }\nhostname: network\n`,
   );
   await serveImage(t, cluster, "--params", rack);
-  const second = await local.addMachine({ medium: "network", diskBus: "ahci", nicModel: "e1000e" });
+  const second = await local.addMachine({ medium: "network", diskBus: "ahci" });
   await approved(cluster, second.name);
   const seed = await noCloudVolume(common, "nocloud", {
     version: 2,

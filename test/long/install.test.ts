@@ -199,7 +199,7 @@ await t.test("from a USB stick, unattended, by a NoCloud volume, onto 4,096-byte
   t.match(await cairnctl("node", "network", "get", node.nodeId), `${address}/24`);
 });
 
-await t.test("over the network, unattended, onto AHCI", async (t) => {
+await t.test("over the network, from a card that has an old iPXE of its own, unattended, onto AHCI", async (t) => {
   const server = await serveImage(
     t,
     cluster,
