@@ -46,11 +46,13 @@ export async function describeDisk(
   { bootDisk, bootMedium }: InventorySources["machine"],
 ): Promise<BlockDevice> {
   const read = (attribute: string): Promise<string> => readAttribute(`/sys/block/${name}/${attribute}`);
+  // A SATA or SAS disk gives the serial number of its label in this page, after a header of four bytes.
+  const scsiSerial = (await read("device/vpd_pg80")).slice(4).replaceAll("\0", "").trim();
   return {
     name,
     sizeBytes: Number(await read("size")) * SECTOR_BYTES,
     model: await read("device/model"),
-    serial: (await read("serial")) || (await read("device/serial")) || (await read("device/wwid")),
+    serial: (await read("serial")) || (await read("device/serial")) || scsiSerial || (await read("device/wwid")),
     rotational: (await read("queue/rotational")) === "1",
     removable: (await read("removable")) === "1",
     boot: name === (bootDisk ?? bootMedium),
