@@ -59,8 +59,9 @@ function bootScript(address: string, port: number, commandLine: string, files: r
   const [server, [kernel, ...archives]] = [`http://${address}:${port}`, SECTIONS];
   return [
     "#!ipxe",
-    `isset \${ip} || dhcp`,
-    // A network card may bring an iPXE that is too old for that. Only a recent one has this setting.
+    // iPXE takes over the firmware's lease, but leaves its link closed.
+    `isset \${ip} && ifopen || dhcp`,
+    // A network card may bring an iPXE that cannot hand files over. Only a recent one has this setting.
     `isset \${cwduri} || chain --replace tftp://${address}/${IPXE}`,
     "imgfree",
     `kernel ${server}/${kernel} ${commandLine}`,
