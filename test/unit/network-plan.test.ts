@@ -51,6 +51,40 @@ t.test("a bond is made before its members join it, and a VLAN after its bond", a
   t.same(commands(interfaces, seen([])), [], "nothing is made while the bond has no member");
 });
 
+t.test("a match chooses by driver, hardware address, PCI address or name, among the links that are free", async (t) => {
+  const observed = seen([
+    link(0, { driver: "igb", pci: "0000:01:00.0", otherNames: ["eno1"] }),
+    link(1, { driver: "ixgbe", pci: "0000:02:00.0" }),
+    link(2, { driver: "ixgbe", pci: "0000:02:00.1" }),
+  ]);
+  const raised = (...interfaces) => plan(interfaces, observed).links.map(({ name }) => name);
+  for (const [match, names] of [
+    [{ driver: "ixgbe" }, ["eth1", "eth2"]],
+    [{ mac: "52:54:*:01" }, ["eth1"]],
+    [{ pci: "02:00.1" }, ["eth2"]],
+    [{ pci: "0000:0?:00.0" }, ["eth0", "eth1"]],
+    [{ name: "eno*" }, ["eth0"]],
+    [{ driver: "igb", pci: "0000:02:*" }, []],
+    [{ physical: true }, ["eth0", "eth1", "eth2"]],
+  ])
+    t.same(raised({ match, dhcp: true }), names, JSON.stringify(match));
+  const withAddress = { match: { driver: "ixgbe" }, addresses: STATIC.addresses };
+  t.same(raised(withAddress), ["eth1"], "one address goes to one link");
+  t.same(raised(withAddress, { name: "eth1" }).sort(), ["eth1", "eth2"], "a link that is named is not free");
+  t.match(plan([{ match: { driver: "mlx*" } }], observed).unmet, [
+    /waiting for .*mlx\*.*eth0 \(.* igb 0000:01:00\.0\)/,
+  ]);
+});
+
+t.test("a bond is made with its options", async (t) => {
+  const options = { lacpRate: "fast", hashPolicy: "layer3+4", monitorMs: 50, upDelayMs: 200, minLinks: 1 };
+  const bond = { members: ["eth1"], mode: BondMode.BOND_MODE_LACP, ...options };
+  t.equal(
+    commands([{ name: "bond0", bond }], seen([link(1)]))[0],
+    "link add name bond0 type bond mode 802.3ad miimon 50 lacp_rate fast xmit_hash_policy layer3+4 updelay 200 min_links 1",
+  );
+});
+
 t.test("a route on the link goes before the gateway that it reaches", async (t) => {
   const routes = [{ to: "default", via: "198.51.100.1" }, { to: "198.51.100.1" }];
   t.same(commands([{ ...STATIC, routes }], seen([up(0, "192.0.2.10")])), [
