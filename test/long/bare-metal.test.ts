@@ -34,11 +34,11 @@ await t.test("a pod runs on each", async (t) => {
     await scratchFile("first.yaml", `${founding}time: { servers: [] }\n`),
   );
   const [, nodeId] = await waitForConsole(local, first.name, /^ {2}ID +(cairn-\w+)/m, { ms: INSTALL_MS });
-  await run("cluster", "claim", "--endpoint", first.endpoint, "--context", "metal", "--timeout", "10m");
+  await run("cluster", "claim", "--endpoint", first.endpoint, "--context", local.name, "--timeout", "10m");
   // The host reaches these machines only through the local cluster's forwarded ports.
-  await saveContext({ ...(await loadContext("metal")), localCluster: local.name });
+  await saveContext({ ...(await loadContext(local.name)), localCluster: local.name });
   await local.recordNode(first.name, { nodeId, hostname: "iso" });
-  const session = openSession(await loadContext("metal"), 60_000);
+  const session = openSession(await loadContext(local.name), 60_000);
   const cluster = new RunningCluster(local, [{ ...first, nodeId, hostname: "iso" }], session);
   t.teardown(() => cluster.close());
 
