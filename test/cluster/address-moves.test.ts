@@ -3,7 +3,7 @@ import t from "tap";
 import { loadContext, saveContext } from "../../cli/contexts/contexts.ts";
 import { API_PORT } from "../../lib/network/endpoint.ts";
 import { BRIDGE } from "../../local/fabric/fabric.ts";
-import { PEER_PORT } from "../../plugins/consensus/member-configuration.ts";
+import { PEER_PORT } from "../../plugins/consensus/api.ts";
 import { ManagementRpc } from "../../proto/generated/index.ts";
 import { CAIRNCTL, startProgram } from "../harness/cairnctl.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
