@@ -23,6 +23,8 @@ export interface LinkPlan extends Readonly<Pick<Assignment, "name" | "device" | 
   readonly dhcpMetric: number | undefined;
   /** The same for IPv6. */
   readonly dhcp6Metric: number | undefined;
+  /** It stays true, because an address shows only after the kernel's check for duplicates, when its client may be gone. */
+  readonly hasUsedDhcp6: boolean;
   readonly addresses: readonly string[];
   /** Addresses from earlier settings that are still on the link. Those that others added are left alone. */
   readonly staleAddresses: readonly string[];
@@ -104,7 +106,7 @@ export function planNetwork(network: Network | null, { links }: Observed, leases
     const link = seen(name);
     const before = previous.links.find((earlier) => earlier.name === name && earlier.device.kind === device.kind);
     const addresses = settings.addresses.flatMap((text) => parsePrefix(text) ?? []).map(formatPrefix);
-    const advertised = before?.dhcp6Metric && !settings.dhcp6 ? advertisedAddresses(link).map(withLength) : [];
+    const advertised = before?.hasUsedDhcp6 && !settings.dhcp6 ? advertisedAddresses(link).map(withLength) : [];
     const earlier = [...(before?.addresses ?? []), ...(before?.staleAddresses ?? []), ...advertised];
     const carried = Math.min(ETHERNET_MTU, (device.kind === "vlan" && seen(device.parent)?.mtu) || ETHERNET_MTU);
     const ownMtu = device.kind === "ethernet" ? (before?.ownMtu ?? link?.mtu ?? ETHERNET_MTU) : carried;
@@ -117,6 +119,7 @@ export function planNetwork(network: Network | null, { links }: Observed, leases
       wanted,
       dhcpMetric: settings.dhcp ? DHCP_METRIC + position : undefined,
       dhcp6Metric: settings.dhcp6 ? DHCP_METRIC + position : undefined,
+      hasUsedDhcp6: settings.dhcp6 || Boolean(before?.hasUsedDhcp6),
       addresses,
       staleAddresses: (link?.addresses ?? [])
         .map(withLength)

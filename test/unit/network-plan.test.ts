@@ -115,6 +115,16 @@ t.test("changed settings remove their own addresses and routes, and nobody else'
   ]);
 });
 
+t.test("an address from DHCPv6 is removed even if it shows only after DHCPv6 was turned off", async (t) => {
+  const without = seen([link(0, { enabled: true })]);
+  const off = plan([{ name: "eth0" }], without, plan([{ name: "eth0", dhcp6: true }], without));
+  const late = seen([
+    link(0, { enabled: true, addresses: [{ address: "fd00::6", length: 128, family: 6, dynamic: true }] }),
+  ]);
+  t.same(commands([{ name: "eth0" }], late, off), ["address delete fd00::6/128 dev eth0"]);
+  t.same(commands([{ name: "eth0" }], late), [], "on a link that never had it, the kernel's own addresses stay");
+});
+
 t.test("a lease sets the MTU unless the settings do", async (t) => {
   const rest = [seen([up(0, "192.0.2.10", true)]), EMPTY_PLAN, new Map([["eth0", LEASE]])];
   t.same(commands([], ...rest), ["link set dev eth0 mtu 1400"]);
