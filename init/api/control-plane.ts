@@ -10,6 +10,8 @@ import type { Roster } from "./admission.ts";
 export interface CuratorConnection extends Caller {
   /** The leader that calls go to. */
   readonly leader: Watchable<Leader | undefined>;
+  /** Whether it answers heartbeats. This is false for a while between two terms, even of the same leader. */
+  readonly confirmed: Watchable<boolean>;
 }
 
 /** What a node that runs a control plane can tell without asking another. */

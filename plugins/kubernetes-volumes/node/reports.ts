@@ -1,5 +1,5 @@
 // What a worker tells of its pools and volumes: to the leader, to Prometheus and to `node describe`.
-import { nextChange, type Scope, until } from "cairn-os/plugin";
+import { Notifier, nextChange, type Scope, until } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { VolumePool, VolumesRpc } from "cairn-os/plugin/messages";
 import { formatSize, messageOf } from "cairn-os/plugin/text";
@@ -63,21 +63,24 @@ export async function keepReporting(scope: Scope, node: PrivilegedNode, copies: 
   scope.healthy();
   await until(signal, disks.isKnown, Boolean);
 
-  const sources = [copies.changed, node.curator.leader];
-  let told: { readonly pools: VolumePool[]; readonly inputs: unknown[] } | undefined;
+  // A leader keeps reports only for its term, and the same node may have the next one.
+  const due = new Notifier();
+  for (const source of [copies.changed, node.curator.leader, node.curator.confirmed])
+    source.subscribe(signal, () => due.notify());
+  let told: { readonly pools: VolumePool[]; readonly seen: number } | undefined;
   for (let failures = 0; ; ) {
-    const inputs = sources.map((source) => source.get());
+    const seen = due.get();
     pools = await describePools(copies, disks);
-    if (!told || told.inputs.some((each, index) => each !== inputs[index]) || differ(told.pools, pools)) {
+    if (told?.seen !== seen || differ(told.pools, pools)) {
       const report = { pools, copyCount: copies.all().length };
       // The node's own health says when there is no leader, and one of an older version does not know the call.
       told = await node.curator.unary(VolumesRpc.reportPools, report, { signal, timeoutMs: LOOK_AGAIN_MS }).then(
-        () => ({ pools, inputs }),
+        () => ({ pools, seen }),
         () => undefined,
       );
     }
     failures = told ? 0 : failures + 1;
-    if (sources.some((source, index) => source.get() !== inputs[index])) continue;
-    await nextChange(signal, sources, told ? LOOK_AGAIN_MS : Math.min(RETRY_MS * failures, LOOK_AGAIN_MS));
+    if (due.get() !== seen) continue;
+    await nextChange(signal, [due], told ? LOOK_AGAIN_MS : Math.min(RETRY_MS * failures, LOOK_AGAIN_MS));
   }
 }
