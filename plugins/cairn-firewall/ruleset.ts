@@ -33,8 +33,15 @@ function fromOutside({ default: otherwise, rules, ports, controlPlane }: Situati
   const accept = (match: string, from: readonly string[]): string[] =>
     among("saddr", from).map((source) => `${match} ${source} accept`);
   const open = ports.filter(({ from = "anyone" }) => from === "anyone");
+  // The kernel takes a connection that is older than its tracking to be begun by whichever side speaks first. So a
+  // packet for a port that the node serves is judged, even if it counts as an answer. No program serves port 0.
+  const served = set([
+    0,
+    ...ports.flatMap(({ protocol, port, lastPort }) => (protocol === "tcp" && !lastPort ? port : [])),
+  ]);
   return [
-    "ct direction reply accept",
+    `ct direction reply tcp dport != ${served} accept`,
+    "ct direction reply meta l4proto != tcp accept",
     "ct state related accept",
     "meta l4proto { icmp, icmpv6 } accept",
     "udp sport 67 udp dport 68 accept",
