@@ -52,13 +52,21 @@ function readLink(entry: Section, type: string, draft: Draft): void {
   for (const subnet of entry.list("subnets")) readSubnet(subnet, link, draft);
 }
 
+/** Every node has this link. Any key beyond its bare declaration stays unread, and so is refused by its name. */
+function readLoopback(entry: Section): void {
+  entry.skip("name");
+  for (const subnet of entry.list("subnets"))
+    if (/^(loopback|manual)$/.test(subnet.text("type"))) subnet.skip("control");
+    else subnet.fault("type", "the loopback link takes no addresses; put them on a dummy link");
+}
+
 export function readVersion1(top: Section, draft: Draft): void {
   const routes: Section[] = [];
   for (const entry of top.list("config")) {
     const type = entry.text("type");
     if (["physical", "vlan", "bond", "bridge"].includes(type)) readLink(entry, type, draft);
     else if (type === "route") routes.push(entry);
-    else if (type === "loopback") entry.skip(...entry.keys);
+    else if (type === "loopback") readLoopback(entry);
     else if (type === "nameserver") {
       draft.servers.push(...entry.texts("address"));
       draft.search.push(...entry.texts("search"));

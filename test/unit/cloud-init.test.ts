@@ -142,3 +142,12 @@ t.test("the host name and the network fill in only what the parameters leave out
     [true, true, false],
   );
 });
+
+t.test("a bare loopback link is accepted, and an address on it is refused instead of dropped", async (t) => {
+  const withSubnet = (subnet) =>
+    JSON.stringify({ version: 1, config: [{ type: "loopback", name: "lo", subnets: [subnet] }] });
+  t.same(read(withSubnet({ type: "loopback", control: "auto" })).value.interfaces, []);
+  t.throws(() => read(withSubnet({ type: "static", address: "192.0.2.9/32" })), {
+    message: /config\[0\]\.subnets\[0\]\.type: the loopback link takes no addresses/,
+  });
+});
