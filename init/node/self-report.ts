@@ -49,7 +49,8 @@ export interface Sources {
   readonly availableRoles: readonly string[];
   readonly nodeSettings?: readonly string[] | undefined;
   readonly plugins: Watchable<readonly PluginState[]>;
-  readonly reports?: Pick<PluginReports, "changed" | "warnings"> | undefined;
+  readonly reports?: Pick<PluginReports, "changed" | "warnings" | "keyProofs"> | undefined;
+  readonly tpmFingerprint?: Watchable<string> | undefined;
   readonly settingsTrial?: Watchable<SettingsTrial> | undefined;
   readonly describePlugin?: ((name: string) => Pick<PluginStatus, "details" | "ports">) | undefined;
 }
@@ -73,10 +74,12 @@ export class SelfReport {
       version,
       components: { ...machine.components },
       bootId,
+      tpmFingerprint: sources.tpmFingerprint?.get() ?? "",
       slots: slots.get(),
       storage: keyring?.security() ?? { ...UNPROTECTED, keySlots: [] },
     });
-    this.status = derive(signal, [network, slots, ...(keyring ? [keyring.header] : [])], status, isDeepStrictEqual);
+    const ofStatus = [network, slots, keyring?.header, sources.tpmFingerprint].filter((each) => each !== undefined);
+    this.status = derive(signal, ofStatus, status, isDeepStrictEqual);
     const report = (): NodeReport => {
       const faults = [
         ...(shutdown.requested.get() ? [SHUTTING_DOWN] : []),
@@ -90,6 +93,7 @@ export class SelfReport {
           .get()
           .flatMap(({ plugin, state }) => (plugin.role && state !== "off" ? [plugin.name] : [])),
         warnings: reports?.warnings() ?? [],
+        keys: reports?.keyProofs() ?? {},
         settingsTrial: settingsTrial?.get() ?? null,
         accessRevision: membership?.view.get()?.access?.revision ?? 0,
         problems: problems.slice(0, MAX_PROBLEMS).map((text) => excerpt(text, MAX_PROBLEM_LENGTH)),

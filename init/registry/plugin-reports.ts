@@ -4,7 +4,7 @@ import { excerpt } from "../../lib/text/text.ts";
 import { withDeadline } from "../runtime/clock.ts";
 import { isUnder } from "../runtime/log-tree.ts";
 import type { Scope } from "../runtime/scope.ts";
-import { Value, type Watchable } from "../runtime/value.ts";
+import { Notifier, type Watchable } from "../runtime/value.ts";
 import { ROLE_SCOPE } from "./report.ts";
 
 const LIMITS = { warnings: 4, details: 32, detailLength: 256, fileLength: 1 << 20, fileMs: 10_000 };
@@ -19,6 +19,8 @@ export interface Reports {
   addStatus(scope: Scope, read: () => Readonly<Record<string, string>>): void;
   /** Shows a warning in `cluster health`, which leaves the node healthy. A node reports its first four. */
   addWarning(scope: Scope, warning: Watchable<string | undefined>): void;
+  /** Tells the leader what the node uses for a key that can be rotated, as a digest of up to 256 characters. */
+  addKeyProof(scope: Scope, key: string, digest: Watchable<string | undefined>): void;
   /** Adds a text of up to 1 MiB to support archives. `read` is called for each, and has 10 s. */
   addSupportFile(scope: Scope, name: string, read: (signal: AbortSignal) => Promise<string> | string): void;
 }
@@ -34,25 +36,44 @@ export class PluginReports implements Reports {
   readonly #statuses = new Set<{ runnable: string; read: Parameters<Reports["addStatus"]>[1] }>();
   readonly #files = new Set<{ name: string; read: Parameters<Reports["addSupportFile"]>[2] }>();
 
-  readonly #warnings = new Value<ReadonlyMap<object, string | undefined>>(new Map());
+  readonly #warnings = new Set<Watchable<string | undefined>>();
+  readonly #proofs = new Map<string, Watchable<string | undefined>>();
+  readonly #changed = new Notifier();
 
-  /** Changes whenever `warnings()` may have. */
+  /** Changes whenever `warnings()` or `keyProofs()` may have. */
   get changed(): Watchable<unknown> {
-    return this.#warnings;
+    return this.#changed;
+  }
+
+  keyProofs(): Record<string, string> {
+    return Object.fromEntries([...this.#proofs].map(([key, digest]) => [key, digest.get() ?? ""]));
+  }
+
+  addKeyProof(scope: Scope, key: string, digest: Watchable<string | undefined>): void {
+    this.#follow(scope, digest, () => this.#proofs.delete(key));
+    this.#proofs.set(key, digest);
+    this.#changed.notify();
+  }
+
+  #follow({ signal }: Scope, source: Watchable<unknown>, remove: () => void): void {
+    signal.throwIfAborted();
+    source.subscribe(signal, () => this.#changed.notify());
+    const drop = (): void => {
+      remove();
+      this.#changed.notify();
+    };
+    signal.addEventListener("abort", drop, { once: true });
   }
 
   warnings(): string[] {
-    const texts = [...this.#warnings.get().values()].filter((text) => text !== undefined);
+    const texts = [...this.#warnings].flatMap((warning) => warning.get() ?? []);
     return texts.slice(0, LIMITS.warnings).map((text) => excerpt(text, LIMITS.detailLength));
   }
 
-  addWarning({ signal }: Scope, warning: Watchable<string | undefined>): void {
-    signal.throwIfAborted();
-    const set = (): void => this.#warnings.update((all) => new Map(all).set(warning, warning.get()));
-    const drop = (): void => this.#warnings.update((all) => new Map([...all].filter(([key]) => key !== warning)));
-    warning.subscribe(signal, set);
-    signal.addEventListener("abort", drop, { once: true });
-    set();
+  addWarning(scope: Scope, warning: Watchable<string | undefined>): void {
+    this.#follow(scope, warning, () => this.#warnings.delete(warning));
+    this.#warnings.add(warning);
+    this.#changed.notify();
   }
 
   addStatus(scope: Scope, read: Parameters<Reports["addStatus"]>[1]): void {

@@ -11,7 +11,7 @@ const worker = {
   wantsLocal: false,
   expelled: false,
   knowsOwner: true,
-  recoveryWasUsed: false,
+  recoveryIsStale: false,
   hasClusterKey: true,
 };
 const withLocal = slots(CLUSTER, RECOVERY, LOCAL);
@@ -27,7 +27,7 @@ for (const [name, change, step] of [
   ["the local slot goes once it is not wanted", withLocal, { action: "erase", number: 2 }],
   ["it stays until the cluster has shown its key", { ...withLocal, hasClusterKey: false }, undefined],
   ["it stays until the record can find the cluster", { ...withLocal, recordIsCurrent: false }, { action: "record" }],
-  ["a used recovery key is replaced", { recoveryWasUsed: true }, { action: "add", kind: RECOVERY, number: 2 }],
+  ["a used recovery key is replaced", { recoveryIsStale: true }, { action: "add", kind: RECOVERY, number: 2 }],
   ["an expelled node erases its keys", { expelled: true }, { action: "decommission" }],
   ["it keeps the recovery slot", { ...slots(RECOVERY), expelled: true }, undefined],
   ["but not while its roles are winding down", { ...withLocal, expelled: true, wantsLocal: true }, undefined],
@@ -44,7 +44,7 @@ class World {
   enrolled = false;
   role = false;
   hasClusterKey = false;
-  recoveryWasUsed = false;
+  recoveryIsStale = false;
 
   get wantsLocal() {
     return this.role || !this.enrolled;
@@ -69,7 +69,7 @@ class World {
     };
     const replace = () => {
       record((kept) => [...kept.filter((slot) => slot.kind !== kind), { kind, number }]);
-      if (kind === RECOVERY) this.recoveryWasUsed = false;
+      if (kind === RECOVERY) this.recoveryIsStale = false;
     };
     const adopt = () => {
       record((kept) => kept.filter((slot) => slot.kind === RECOVERY));
@@ -86,8 +86,8 @@ class World {
   /** Returns whether it had nothing more to do before it ran out of writes. */
   work(writes, afterEach) {
     for (let left = writes; ; ) {
-      const { recorded, recordIsCurrent, wantsLocal, hasClusterKey, recoveryWasUsed } = this;
-      const known = { recorded, recordIsCurrent, wantsLocal, hasClusterKey, recoveryWasUsed };
+      const { recorded, recordIsCurrent, wantsLocal, hasClusterKey, recoveryIsStale } = this;
+      const known = { recorded, recordIsCurrent, wantsLocal, hasClusterKey, recoveryIsStale };
       const step = nextStep({
         ...worker,
         ...known,
@@ -106,7 +106,7 @@ class World {
 
   reboot() {
     this.hasClusterKey = false;
-    this.recoveryWasUsed = this.ways().join() === `${RECOVERY}`;
+    this.recoveryIsStale = this.ways().join() === `${RECOVERY}`;
   }
 }
 

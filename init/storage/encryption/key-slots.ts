@@ -18,8 +18,8 @@ export interface Situation {
   readonly wantsLocal: boolean;
   readonly expelled: boolean;
   readonly knowsOwner: boolean;
-  /** Whether the recovery key has been used, and so is no longer known only to the owner. */
-  readonly recoveryWasUsed: boolean;
+  /** Whether the recovery key has been used or is a former owner's, and so is not known only to the owner. */
+  readonly recoveryIsStale: boolean;
   /** Whether the cluster has released its part of the key in this boot. */
   readonly hasClusterKey: boolean;
 }
@@ -60,7 +60,7 @@ export function nextStep(situation: Situation): Step | undefined {
   const local = slotOf(LOCAL);
   if (wantsLocal && !local) return add(LOCAL);
   if (hasClusterKey && !slotOf(CLUSTER)) return add(CLUSTER);
-  if (situation.knowsOwner && (!slotOf(RECOVERY) || situation.recoveryWasUsed)) return add(RECOVERY);
+  if (situation.knowsOwner && (!slotOf(RECOVERY) || situation.recoveryIsStale)) return add(RECOVERY);
   if (!situation.recordIsCurrent) return { action: "record" };
   return local && !wantsLocal && hasClusterKey ? { action: "erase", number: local.number } : undefined;
 }

@@ -209,7 +209,9 @@ export class Keyring {
       wantsLocal: local,
       expelled,
       knowsOwner: Boolean(node.ownerPublicKey?.length),
-      recoveryWasUsed: this.#recoveryWasUsed,
+      recoveryIsStale:
+        this.#recoveryWasUsed ||
+        !sameBytes(this.slot(RECOVERY)?.recovery?.ownerPublicKey ?? NONE, node.ownerPublicKey ?? NONE),
       hasClusterKey: clusterUnlockKey !== undefined,
     };
   }
