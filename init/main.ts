@@ -105,6 +105,7 @@ async function main(machine: Machine): Promise<void> {
     node.runSystemDisks(root, machine, disk, plugins.reports, served);
     node.runNetworkTrials(root, { routes: served.routes, events }, membership, network, keyring);
     node.runSettingsTrials(root, served.routes, membership, trials);
+    node.runKeyReports(root, served, membership, plugins.reports, keyring);
     node.runEspCopies(root, esp, membership);
     root.run("events", (scope) => events.run(scope, directories.node, membership.connection));
     root.run("redirection", (scope) => node.serveRedirection(scope, served.routes, membership));

@@ -47,6 +47,13 @@ export const LocalNode: ServiceRef<LocalNode> = WholeNode;
 export { describeCall, unrecordedCall } from "../init/api/call-events.ts";
 export { closeConnections } from "../init/network/connections.ts";
 export type {
+  KeyRotation,
+  RotatableKey,
+  RotationContext,
+  RotationStep,
+  StepProof,
+} from "../init/registry/key-rotation.ts";
+export type {
   LeaderContext,
   LeaderStore,
   LeaderTask,

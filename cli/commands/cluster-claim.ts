@@ -4,7 +4,7 @@ import { fingerprint } from "../../lib/pki/certificates.ts";
 import { LocalCluster } from "../../local/cluster.ts";
 import { type Context, checkContextName, expiryOf, sameIdentity } from "../contexts/context-file.ts";
 import { adoptContext, listContexts, loadContext } from "../contexts/contexts.ts";
-import { findOwner, type Owner, ownerPath, readOwner } from "../contexts/owner.ts";
+import { findOwner, type Owner, ownerPath, ownersIn, readOwner } from "../contexts/owner.ts";
 import { type OutputOptions, show } from "../output/output.ts";
 import { progress } from "../output/terminal.ts";
 import { endpointsOf } from "../session/addresses.ts";
@@ -44,14 +44,16 @@ export async function claim(flags: ClaimFlags, command: Command): Promise<void> 
   const owners = flags.owner === undefined ? await usualOwners(localOwner) : [await readOwner(flags.owner)];
   const contexts = await listContexts();
   const caOf = ({ credentials }: Context): string => fingerprint(credentials.caCertificate);
-  const trust = { required: flags.caFingerprint ?? (renewed && caOf(renewed)), known: contexts.map(caOf) };
+  const cluster = flags.caFingerprint === undefined ? renewed?.credentials.caCertificate : undefined;
+  const trust = { required: flags.caFingerprint, cluster, known: contexts.map(caOf) };
   const done = new AbortController();
   const patience = { ms: timeout, signal: done.signal, onProgress: endpoints.length > 1 ? undefined : progress };
   const credentials = await Promise.any(endpoints.map((endpoint) => claimCluster(endpoint, owners, trust, patience)))
     .catch(({ errors }: AggregateError) => Promise.reject(errors[0]))
     .finally(() => done.abort());
 
-  const localCluster = credentials.keys === localOwner?.keys ? local?.name : undefined;
+  const isLocal = localOwner && ownersIn(localOwner).some(({ keys }) => keys === credentials.keys);
+  const localCluster = isLocal ? local?.name : undefined;
   const ca = fingerprint(credentials.caCertificate);
   const fresh: Context = { name: localCluster ?? `cluster-${ca.slice(0, 8)}`, endpoints, credentials, localCluster };
   const earlier = renewed ?? contexts.find((context) => sameIdentity(context, fresh));

@@ -72,12 +72,13 @@ async function add(session: Session, name: string, flags: AddFlags): Promise<voi
   const request = { name, role, publicKey: keys.publicKey, ttl: ttl === undefined ? undefined : fromMillis(ttl) };
   const lost = `If "cairnctl user list" shows ${name} without a file for it, the key is lost: run "cairnctl user revoke ${name}", and add the user again.`;
   const user = await explainingInterrupt(lost, async () => {
-    const { user, certificate } = await client.unary(UsersRpc.addUser, request);
+    const { user, certificate, caCertificate: named } = await client.unary(UsersRpc.addUser, request);
+    const caCertificate = named.length > 0 ? named : context.credentials.caCertificate;
     const file = renderContext({
       name: `${name}@${context.name.split("@").at(-1)}`.slice(0, MAX_CONTEXT_NAME),
       endpoints: (await endpointsOf(context)).slice(0, MAX_ENDPOINTS),
       forwardedEndpoints: await forwardedEndpointsOf(context),
-      credentials: { keys, certificate, caCertificate: context.credentials.caCertificate },
+      credentials: { keys, certificate, caCertificate },
       controlPlane: (await knownSpeakers(context)).slice(0, MAX_ENDPOINTS),
     });
     if (prints) process.stdout.write(file);

@@ -2,6 +2,7 @@ import { sameBytes } from "../../lib/formats/protobuf.ts";
 import { type Endpoint, formatEndpoint, parseEndpoint } from "../../lib/network/endpoint.ts";
 import { type Credentials, isSignedBy, publicKeyOf, toPem } from "../../lib/pki/certificates.ts";
 import { isNodeId, privateKeyPem } from "../../lib/pki/identity.ts";
+import { areRelated } from "../../lib/pki/lineage.ts";
 import { expiryMs } from "../../lib/settings/lifetimes.ts";
 import { excerpt } from "../../lib/text/text.ts";
 import { KeyFile, renderKeyFile } from "./key-file.ts";
@@ -90,7 +91,7 @@ export function expiryOf({ credentials }: Context): Date {
 }
 
 export function sameCluster(a: Context, b: Context): boolean {
-  return sameBytes(a.credentials.caCertificate, b.credentials.caCertificate);
+  return areRelated(a.credentials.caCertificate, b.credentials.caCertificate);
 }
 
 /** Whether one can replace the other with nothing lost. */

@@ -19,10 +19,11 @@ export function renderKeyFile(fields: Readonly<Record<string, unknown>>): string
 const publicText = ({ publicKey }: KeyPair): string => Buffer.from(publicKey).toString("base64");
 
 /** The public key is stored too, because any 32 bytes are a private key, and only a mismatch can reveal damage. */
-export function newKeyFields(): { publicKey: string; privateKey: string } {
-  const keys = generateKeyPair();
+export function keyFields(keys: KeyPair): { publicKey: string; privateKey: string } {
   return { publicKey: publicText(keys), privateKey: privateKeyPem(keys) };
 }
+
+export const newKeyFields = (): Record<string, string> => keyFields(generateKeyPair());
 
 /** Makes a key file if there is none. Of several commands at once, all end up with the same. */
 export async function ensureKeyFile(path: string, fields: () => Record<string, unknown>): Promise<void> {
@@ -95,6 +96,14 @@ export class KeyFile {
       throw this.fault(field, `expected a list of 1 to ${limit} items`);
     }
     return items.map((item, index) => this.item(`${field}[${index}]`, item, parse));
+  }
+
+  /** A list of objects, each of which is read as a file is. An absent one is empty. */
+  records(field: string, limit: number): KeyFile[] {
+    const items = this.fields[field] ?? [];
+    if (!Array.isArray(items) || items.length > limit)
+      throw this.fault(field, `expected a list of up to ${limit} items`);
+    return items.map((item, index) => new KeyFile(`${this.source}: ${field}[${index}]`, Object(item)));
   }
 
   certificate(field: string): X509Certificate {

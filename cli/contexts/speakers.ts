@@ -4,14 +4,14 @@ import { mkdir, readFile, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { writeAtomically } from "../../lib/files/files.ts";
 import { configDirectory } from "../../lib/files/user-directories.ts";
-import { fingerprint } from "../../lib/pki/certificates.ts";
 import { isNodeId } from "../../lib/pki/identity.ts";
+import { originOf } from "../../lib/pki/lineage.ts";
 import { speakersIn } from "../../lib/rpc/statement.ts";
 import type { ClusterInfo } from "../../proto/generated/index.ts";
 import type { Context } from "./context-file.ts";
 
 export const speakersPath = ({ credentials }: Context): string =>
-  join(configDirectory(), "control-planes", `${fingerprint(credentials.caCertificate)}.nodes.json`);
+  join(configDirectory(), "control-planes", `${originOf(credentials.caCertificate)}.nodes.json`);
 
 /** The stored IDs or, until the cluster has been reached from this computer, those that came with the context. */
 export async function knownSpeakers(context: Context): Promise<readonly string[]> {

@@ -8,7 +8,7 @@ export type { Context } from "../contexts/context-file.ts";
 export { checkClusterUpdate } from "../operations/bundle-compatibility.ts";
 export { checkBundle, uploading } from "../operations/bundle-upload.ts";
 export { download } from "../output/downloads.ts";
-export { formatDuration } from "../output/duration.ts";
+export { formatDuration, parseDuration } from "../output/duration.ts";
 export { formatTime, toJson } from "../output/messages.ts";
 export { factSheet } from "../output/node-views.ts";
 export { type OutputOptions, outputOption, show, showData, subcommand, table } from "../output/output.ts";

@@ -5,7 +5,7 @@ import { dirname, join } from "node:path";
 import { writeAtomically } from "../../lib/files/files.ts";
 import { configDirectory } from "../../lib/files/user-directories.ts";
 import { API_PORT, type Endpoint, formatEndpoint, parseEndpoint } from "../../lib/network/endpoint.ts";
-import { fingerprint } from "../../lib/pki/certificates.ts";
+import { originOf } from "../../lib/pki/lineage.ts";
 import { LOOPBACK } from "../../local/fabric/port-forwards.ts";
 import { clusterDirectory, type MachineRecord, readRecord } from "../../local/record/record.ts";
 import { forwardedPluginPorts } from "../../plugins/list.ts";
@@ -14,7 +14,7 @@ import { type Context, MAX_ENDPOINTS } from "../contexts/context-file.ts";
 
 /** The addresses have a file of their own, so that learning one never rewrites a file that holds a key. */
 const rememberedPath = ({ credentials }: Context): string =>
-  join(configDirectory(), "control-planes", `${fingerprint(credentials.caCertificate)}.json`);
+  join(configDirectory(), "control-planes", `${originOf(credentials.caCertificate)}.json`);
 
 /** The addresses are only a hint: if they cannot be read, they are learnt again. */
 async function remembered(context: Context): Promise<Endpoint[]> {

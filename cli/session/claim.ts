@@ -3,18 +3,21 @@ import { fromMillis, sameBytes } from "../../lib/formats/protobuf.ts";
 import { type Endpoint, formatEndpoint } from "../../lib/network/endpoint.ts";
 import { selfSign } from "../../lib/pki/authority.ts";
 import { type Credentials, claimProof, fingerprint, isIssuedTo } from "../../lib/pki/certificates.ts";
+import { isOrSucceeds } from "../../lib/pki/lineage.ts";
 import { type CallOptions, Channel } from "../../lib/rpc/channel.ts";
 import { peekCertificates } from "../../lib/rpc/first-contact.ts";
 import { REQUEST_ID } from "../../lib/rpc/method.ts";
 import { Code, failedWith } from "../../lib/rpc/status.ts";
 import { ManagementRpc } from "../../proto/generated/index.ts";
-import type { Owner } from "../contexts/owner.ts";
+import { type Owner, ownersIn } from "../contexts/owner.ts";
 import { NotYet, type Patience, waitUntil } from "../output/waiting.ts";
 
 /** The reasons, besides the claim secret, to trust a CA. Fingerprints are SHA-256 in hex. */
 export interface Trust {
   /** The fingerprint from the node's console. If it is set, no other CA is trusted. */
   readonly required?: string | undefined;
+  /** The CA of the context that is renewed. If it is set, only it and its successors are trusted. */
+  readonly cluster?: Uint8Array | undefined;
   /** The fingerprints of the CAs that the user's contexts already hold. */
   readonly known?: readonly string[];
 }
@@ -31,7 +34,7 @@ async function claimAs(owner: Owner, endpoint: Endpoint, ca: Buffer, trust: Trus
   const request = { nonce, time: fromMillis(Date.now()) };
   const answer = await channel.unary(ManagementRpc.claimCluster, request, call).finally(() => channel.close());
   const proven = owner.claimSecret && sameBytes(answer.proof, claimProof(owner.claimSecret, ca, nonce));
-  if (proven || [trust.required, ...(trust.known ?? [])].includes(fingerprint(ca))) {
+  if (proven || trust.cluster || [trust.required, ...(trust.known ?? [])].includes(fingerprint(ca))) {
     const credentials = { keys: owner.keys, certificate: answer.certificate, caCertificate: ca };
     if (isIssuedTo(answer.certificate, credentials)) return credentials;
     throw new Error(
@@ -64,7 +67,10 @@ export function claimCluster(
     if (trust.required !== undefined && trust.required !== fingerprint(root.raw)) {
       throw new Error(`The CA of ${at} does not have that fingerprint. Check it, and check the endpoint.`);
     }
-    for (const owner of owners) {
+    if (trust.cluster && !isOrSucceeds(root.raw, trust.cluster)) {
+      throw new Error(`The CA of ${at} is not that of the context's cluster. Check the endpoint.`);
+    }
+    for (const owner of owners.flatMap(ownersIn)) {
       try {
         const credentials = await claimAs(owner, endpoint, root.raw, trust, { ...call, metadata });
         if (Date.parse(leaf.validTo) > Date.now()) return credentials;

@@ -14,7 +14,7 @@ import { clusterDirectory } from "../../local/record/record.ts";
 import { Health, type Node, NodeServiceRpc, NodeState } from "../../proto/generated/index.ts";
 import type { Context } from "../contexts/context-file.ts";
 import { loadContext, selectedContextName } from "../contexts/contexts.ts";
-import { findOwner, ownerPath } from "../contexts/owner.ts";
+import { findOwner, ownerPath, ownersIn } from "../contexts/owner.ts";
 import { progress } from "../output/terminal.ts";
 import { LOOK_MS } from "../output/waiting.ts";
 import { directEndpoint, endpointsOf } from "./addresses.ts";
@@ -78,7 +78,9 @@ async function* identities(
   if (context) yield { ...context.credentials, caCertificate };
   for (const path of owners) {
     const owner = await findOwner(path);
-    if (owner) yield await (await import("./claim.ts")).ownerCredentials(owner, caCertificate);
+    for (const each of owner ? ownersIn(owner) : []) {
+      yield await (await import("./claim.ts")).ownerCredentials(each, caCertificate);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 // A command's connection to its cluster. addresses.ts finds the endpoints, node-access.ts reaches single nodes,
-// renewal.ts renews the context's certificate, and advice.ts says what to do about a call that failed.
+// renewal.ts renews the context's certificate, following.ts follows a rotation, and advice.ts says what to do about a
+// call that failed.
 
 import type { Command } from "commander";
 import { ClusterClient } from "../../lib/rpc/cluster-client.ts";
@@ -14,7 +15,7 @@ import { progress } from "../output/terminal.ts";
 import { endpointsOf, rememberControlPlane } from "./addresses.ts";
 import { nextStep } from "./advice.ts";
 import type { GlobalOptions } from "./global-options.ts";
-import { renewIfDue, unrenewedWarning } from "./renewal.ts";
+import { renewIfDue, storeCredentials, unrenewedWarning } from "./renewal.ts";
 
 /** One command's connection to one cluster. */
 export interface Session {
@@ -24,26 +25,42 @@ export interface Session {
   readonly timeoutMs: number;
 }
 
-interface SessionEvents {
+interface SessionOptions {
   readonly onReached?: (info: ClusterInfo) => void;
   readonly onLongSearch?: (causes: string) => void;
+  /** The file that the command line names for the owner key. */
+  readonly ownerFile?: string | undefined;
 }
 
-export function openSession(context: Context, timeoutMs: number, events: SessionEvents = {}): Session {
-  const { onReached, onLongSearch } = events;
+export function openSession(opened: Context, timeoutMs: number, options: SessionOptions = {}): Session {
+  const { onReached, onLongSearch, ownerFile } = options;
+  let context = opened;
   const client = new ClusterClient({
     endpoints: () => endpointsOf(context),
     credentials: context.credentials,
     knownSpeakers: () => knownSpeakers(context),
     timeoutMs,
     onLongSearch,
+    async replaceCredentials(endpoint) {
+      const credentials = await (await import("./following.ts")).followRotation(context, endpoint, ownerFile);
+      if (!credentials) return undefined;
+      // A configuration directory that cannot be written to must not fail the call.
+      await storeCredentials(context, credentials).catch(() => {});
+      context = { ...context, credentials };
+      return credentials;
+    },
     async onReached(endpoint, info) {
       onReached?.(info);
-      // A configuration directory that cannot be written to must not fail the call.
       await Promise.allSettled([rememberControlPlane(context, endpoint, info), rememberSpeakers(context, info)]);
     },
   });
-  return { context, client, timeoutMs };
+  return {
+    get context() {
+      return context;
+    },
+    client,
+    timeoutMs,
+  };
 }
 
 /**
@@ -55,10 +72,11 @@ export async function withSession<T>(
   work: (session: Session) => Promise<T>,
   { quiet = false } = {},
 ): Promise<T> {
-  const { context, timeout } = command.optsWithGlobals<GlobalOptions>();
+  const { context, timeout, owner } = command.optsWithGlobals<GlobalOptions & { owner?: string }>();
   let told = quiet;
   let renewal: Promise<string | undefined> | undefined;
   const session = openSession(await loadContext(context), timeout, {
+    ownerFile: owner,
     onReached(info) {
       renewal ??= renewIfDue(session.context, session.client, info);
     },

@@ -55,7 +55,11 @@ function callerFault(caller: Principal, roster: Roster, nowMs: number): string |
     const cutOff = access.nodeCutoff && caller.expiresMs && caller.expiresMs <= toMillis(access.nodeCutoff);
     return cutOff ? `the certificate of ${name} must be renewed` : undefined;
   }
-  if (name === OWNER) return undefined;
+  if (name === OWNER) {
+    const keys = access.ownerPublicKeys;
+    const isOwner = keys.length === 0 || keys.some((key) => sameBytes(key, caller.publicKey));
+    return isOwner ? undefined : "this is not the owner's key; it may have been replaced";
+  }
   const user = entryFor(caller, roster);
   if (!user) return `the access of ${name} has been revoked`;
   return nowMs > accessEndMs(user) ? `the access of ${name} has ended` : undefined;

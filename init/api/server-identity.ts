@@ -9,8 +9,8 @@ import type { ServerIdentity } from "./connections/listener.ts";
 export const ESP_CA_PATH = "cairn/ca.crt";
 const MAX_CA_BYTES = 16 * 1024;
 
-export function enrolledIdentity({ keys, certificate, caCertificate }: Credentials): ServerIdentity {
-  return { keys, chain: [certificate, caCertificate], trustedCa: caCertificate, trustedOwnerKey: undefined };
+export function enrolledIdentity({ keys, certificate, caCertificate, otherCas }: Credentials): ServerIdentity {
+  return { keys, chain: [certificate, caCertificate], trustedCa: caCertificate, otherCas, trustedOwnerKey: undefined };
 }
 
 /**

@@ -1,5 +1,5 @@
 import { nodeProfile, selfSign } from "../../lib/pki/authority.ts";
-import { fromPem, isIssuedTo } from "../../lib/pki/certificates.ts";
+import { type Credentials, fromPem, isIssuedTo } from "../../lib/pki/certificates.ts";
 import { keyPairFromSeed, nodeIdFor } from "../../lib/pki/identity.ts";
 import type { Channel } from "../../lib/rpc/channel.ts";
 import { connectionError } from "../../lib/rpc/failures.ts";
@@ -17,7 +17,7 @@ import {
 import type { Scope } from "../runtime/scope.ts";
 import { nextChange, type Watchable } from "../runtime/value.ts";
 import type { Founding } from "./founding.ts";
-import { askAny, seedContacts } from "./leader/contacts.ts";
+import { askAny, findSuccessor, seedContacts } from "./leader/contacts.ts";
 import { findStatement } from "./leader/statements.ts";
 import type { NodeStateStore } from "./node-state.ts";
 
@@ -74,8 +74,8 @@ export async function register(
   const state = store.current.get();
   const keys = keyPairFromSeed(state.nodeKey);
   const joinPublicKey = keyPairFromSeed(state.joinKey).publicKey;
-  const caCertificate = fromPem(caPem);
-  const credentials = { keys, caCertificate, certificate: await selfSign(keys, nodeProfile(keys.publicKey)) };
+  const certificate = await selfSign(keys, nodeProfile(keys.publicKey));
+  let credentials: Credentials = { keys, caCertificate: fromPem(caPem), certificate };
   const id = nodeIdFor(keys.publicKey);
   let speakers: readonly string[] | undefined;
   /** Registers and commits. Returns undefined until the node is approved. */
@@ -99,7 +99,7 @@ export async function register(
     }
     const committed = await askAny(scope.signal, seedContacts(endpoints, speakers), credentials, apply);
     if (!committed) return `waiting for approval: cairnctl node approve ${id}`;
-    const { certificate, directory } = committed;
+    const [{ certificate, directory }, { caCertificate }] = [committed, credentials];
     await enrol(store, { caCertificate, certificate, view: { directory, seeds: endpoints } });
     return undefined;
   };
@@ -107,10 +107,14 @@ export async function register(
   for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 1.3, LONGEST_PAUSE_MS)) {
     const obstacle = !status.get().externalAddress
       ? "waiting for an address"
-      : await attempt().catch((error: unknown) => {
+      : await attempt().catch(async (error: unknown) => {
           if (!(error instanceof RpcError)) throw error;
           // The control plane may have changed since its statement.
           if (error.code === Code.UNAVAILABLE) speakers = undefined;
+          if (hasFault(error, "other-cluster")) {
+            const successor = await findSuccessor(seedContacts(endpoints), credentials.caCertificate);
+            if (successor) credentials = { ...credentials, caCertificate: successor };
+          }
           if (error.code === Code.RESOURCE_EXHAUSTED) pause = Math.random() * FULL_LIST_PAUSE_MS;
           return explain(error);
         });

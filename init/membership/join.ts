@@ -39,11 +39,11 @@ export async function join(
   doubts: Watchable<unknown>,
   unlockKey: Value<Uint8Array | undefined>,
 ): Promise<void> {
-  const credentials = joinCredentials(store.current.get());
   // This is healthy at once: roles start from the stored view, and the heartbeat reports an unreachable cluster.
   scope.healthy();
   for (;;) {
     try {
+      const credentials = joinCredentials(store.current.get());
       unlockKey.set(await fetchUnlockKey(scope.signal, id, contacts.get(), credentials));
       scope.log.info("joined");
       scope.healthy();

@@ -18,7 +18,7 @@ import { Connection } from "./leader/connection.ts";
 import { contactsIn, isListedIn, LOOPBACK } from "./leader/contacts.ts";
 import { resolveLeader } from "./leader/resolver.ts";
 import { Verifier } from "./leader/verifier.ts";
-import type { NodeStateStore } from "./node-state.ts";
+import { type NodeStateStore, trustOf } from "./node-state.ts";
 import { keepCertified } from "./renewal.ts";
 import { reportStatus, sendHeartbeats } from "./reporting.ts";
 import { watchRoles } from "./role-watch.ts";
@@ -57,8 +57,8 @@ export class Membership {
     this.roster = derive(signal, [this.view, this.#ledRoster], () => this.#ledRoster.get() ?? this.view.get() ?? {});
     this.facts = derive(signal, [state], () => factsOf(this.id, state.get()), isDeepStrictEqual);
     const credentials = (): Credentials | undefined => {
-      const { certificate, caCertificate } = state.get();
-      return certificate.length > 0 ? { keys: this.keys, certificate, caCertificate } : undefined;
+      const { certificate } = state.get();
+      return certificate.length > 0 ? { keys: this.keys, certificate, ...trustOf(state.get()) } : undefined;
     };
     this.credentials = derive(signal, [state], credentials, isDeepStrictEqual);
   }
@@ -119,6 +119,7 @@ export class Membership {
     const inControlPlane = (): boolean => this.inControlPlane;
     const refusals = new Notifier();
     const onRefusal = (): void => refusals.notify();
+    const otherCas = new Notifier();
     const localLeader = this.#localLeader;
     const refreshContacts = (signal: AbortSignal): Promise<unknown> => this.#verifier.refresh(signal);
     scope.run("resolver", (own) =>
@@ -129,13 +130,14 @@ export class Membership {
         epoch,
         inControlPlane,
         onRefusal,
+        onOtherCa: () => otherCas.notify(),
         refreshContacts,
       }),
     );
     scope.run("join", (own) => join(own, id, store, this.#verifier, contacts, refusals, this.#unlockKey));
     const address = derive(scope.signal, [status], () => status.get().externalAddress);
     address.subscribe(scope.signal, () => connection.reconnect());
-    scope.run("certificate", (own) => keepCertified(own, id, store, contacts, refusals));
+    scope.run("certificate", (own) => keepCertified(own, id, store, contacts, { refusals, otherCas }));
     scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));
     scope.run("status", (own) => reportStatus(own, id, connection, status, view));
     scope.run("heartbeat", (own) => sendHeartbeats(own, connection, report));

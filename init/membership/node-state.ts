@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
+import { sameBytes } from "../../lib/formats/protobuf.ts";
 import type { Credentials } from "../../lib/pki/certificates.ts";
 import { KEY_BYTES, keyPairFromSeed, nodeIdFor } from "../../lib/pki/identity.ts";
 import { type NodeParameters, StoredNode } from "../../proto/generated/index.ts";
@@ -35,8 +36,16 @@ export function nodeIdOf(state: NodeState): string {
 }
 
 /** The join key's credentials, for calls that must work even if the node's certificate has expired or is refused. */
-export function joinCredentials({ joinKey, joinCertificate, caCertificate }: NodeState): Credentials {
-  return { keys: keyPairFromSeed(joinKey), certificate: joinCertificate, caCertificate };
+export function joinCredentials(state: NodeState): Credentials {
+  return { keys: keyPairFromSeed(state.joinKey), certificate: state.joinCertificate, ...trustOf(state) };
+}
+
+/** The CA of the node's own certificate, and the other one that it accepts during a rotation. */
+export function trustOf({ caCertificate, view }: NodeState): Pick<Credentials, "caCertificate" | "otherCas"> {
+  const listed = view?.access?.caCertificates ?? [];
+  // A list without the node's own CA is from before the node followed a rotation that it had missed.
+  const isCurrent = listed.some((ca) => sameBytes(ca, caCertificate));
+  return { caCertificate, otherCas: isCurrent ? listed.filter((ca) => !sameBytes(ca, caCertificate)) : [] };
 }
 
 /** The stored state as a watched value. A change is on disk before anyone sees it, so a reboot never goes back. */

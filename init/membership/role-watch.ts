@@ -43,6 +43,7 @@ export function watchRoles(
           if (isExpelled(state)) return;
           state.view = Object.assign(state.view ?? ClusterView.create(), heard);
           state.view.seeds = prunedSeeds(state.view);
+          state.ownerPublicKey = heard.access?.ownerPublicKeys[0] ?? state.ownerPublicKey;
         });
         succeeded();
       }

@@ -6,7 +6,7 @@ import type { Scope } from "../runtime/scope.ts";
 import { nextChange, until, type Watchable } from "../runtime/value.ts";
 import type { Keyring } from "../storage/encryption/keyring.ts";
 import { ASK_AGAIN_MS, fetchUnlockKey } from "./join.ts";
-import { contactsIn, mayFollow } from "./leader/contacts.ts";
+import { contactsIn, findSuccessor, mayFollow } from "./leader/contacts.ts";
 import { findStatement } from "./leader/statements.ts";
 
 /**
@@ -21,7 +21,7 @@ export async function unlockThroughCluster(
   onDelay: () => void,
 ): Promise<void> {
   const { id, joinCertificate: certificate, caCertificate } = keyring.node;
-  const credentials = { keys: keyPairFromSeed(keyring.joinKey ?? new Uint8Array()), certificate, caCertificate };
+  let credentials = { keys: keyPairFromSeed(keyring.joinKey ?? new Uint8Array()), certificate, caCertificate };
   const remedy = `To open it without the cluster, run: cairnctl node unlock ${id}`;
   const view = ClusterView.create(stored);
   const isOfUse = ({ nodeState, directory }: Statement): boolean =>
@@ -35,6 +35,11 @@ export async function unlockThroughCluster(
       scope.problem(`the disk is locked: the cluster's key does not fit. ${remedy}`);
     } catch (error) {
       if (!(error instanceof RpcError)) throw error;
+      const successor = await findSuccessor(contactsIn(id, view), credentials.caCertificate);
+      if (successor) {
+        credentials = { ...credentials, caCertificate: successor };
+        continue;
+      }
       scope.problem(`the disk is locked, and waits for the cluster's key (${messageOf(error)}). ${remedy}`);
     }
     onDelay();

@@ -25,6 +25,7 @@ import {
   type RoleDefinition,
   type ServiceRef,
 } from "../registry/contract.ts";
+import type { RotatableKey } from "../registry/key-rotation.ts";
 import type { LeaderTask } from "../registry/leader-work.ts";
 import type { Reports } from "../registry/plugin-reports.ts";
 import type { Level, LogBatch } from "../runtime/log-tree.ts";
@@ -112,6 +113,8 @@ export interface ControlPlaneHost {
   settingFault(key: string, value: string): string | undefined;
   /** The work that this image's plugins declare for the leader. */
   readonly leaderTasks: readonly LeaderTask[];
+  /** The keys that this image's plugins can replace. */
+  readonly keys: readonly RotatableKey[];
   /** The rules of this image's plugins for changes of version. */
   versionRules(): Promise<VersionRule[]>;
   readonly clock: ClusterClock;

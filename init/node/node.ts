@@ -108,6 +108,7 @@ export function provideControlPlaneHost(
     roles: registry.roles,
     versionRules: () => plugins.versionRules(),
     leaderTasks: leaderTasksOf(registry),
+    keys: registry.plugins.flatMap(({ keys = [] }) => keys),
     clock,
     settings: registry.settings,
     runsOn: (plugin, node, configuration) => runsOn(registry.plugins, plugin, nodeFactsOf(node), configuration),

@@ -1,7 +1,7 @@
 // What a running node does for itself whatever its roles, each part with the RPCs that belong to it.
 import { isDeepStrictEqual } from "node:util";
 import { messageOf } from "../../lib/text/errors.ts";
-import { ClockRpc, NodeNetworkRpc, NodeSettingsRpc } from "../../proto/generated/index.ts";
+import { ClockRpc, NodeNetworkRpc, NodeReportsRpc, NodeSettingsRpc } from "../../proto/generated/index.ts";
 import { requireControlPlane } from "../api/admission.ts";
 import { byTarget } from "../api/node-forwarding.ts";
 import type { Routes } from "../api/routes.ts";
@@ -9,6 +9,7 @@ import { rememberCa } from "../api/server-identity.ts";
 import { rememberRoster } from "../api/stored-roster.ts";
 import type { Machine } from "../machine/machine.ts";
 import { desiredKeysOf } from "../membership/desired-keys.ts";
+import { reportKeys } from "../membership/key-proofs.ts";
 import { membersIn } from "../membership/leader/contacts.ts";
 import type { Membership } from "../membership/membership.ts";
 import type { NetworkHandle } from "../network/network.ts";
@@ -18,7 +19,7 @@ import type { LogArchive } from "../observability/log-archive.ts";
 import type { Reports } from "../registry/plugin-reports.ts";
 import { keepHeapSmall } from "../runtime/heap.ts";
 import type { Scope } from "../runtime/scope.ts";
-import { changes, derive, Notifier, until } from "../runtime/value.ts";
+import { changes, derive, Notifier, until, watch } from "../runtime/value.ts";
 import { TRIAL_RUNNABLE } from "../settings/judge.ts";
 import type { SettingsTrials } from "../settings/settings-trials.ts";
 import type { Directories } from "../storage/directories.ts";
@@ -53,6 +54,23 @@ export function runKeySlots(root: Scope, keyring: Keyring, membership: Membershi
     desiredKeysOf(id, store.current.get(), plugins.needsLocalUnlock(), unlockKey.get()),
   );
   root.run("key-slots", (scope) => keepKeySlots(scope, keyring, desired));
+}
+
+/** Tells the control plane which keys the node uses, and whether it still has the files of its former roles. */
+export function runKeyReports(
+  root: Scope,
+  { routes, self }: Pick<ServedNode, "routes" | "self">,
+  { store, view }: Membership,
+  reports: Reports,
+  keyring: Keyring | undefined,
+): void {
+  reportKeys(root, reports, store, keyring);
+  routes.serve(root, NodeReportsRpc, {
+    getReport(_, call) {
+      requireControlPlane(call, view.get()?.directory);
+      return self.report.get();
+    },
+  });
 }
 
 export function runDiskUpkeep(
@@ -126,8 +144,8 @@ export function runEspCopies(root: Scope, esp: Esp, { view, credentials }: Membe
   root.run("roster", (scope) => rememberRoster(scope, esp, view));
   root.run("cluster-ca", async (scope) => {
     scope.healthy();
-    await rememberCa(esp, (await until(scope.signal, credentials, (current) => current)).caCertificate);
-    scope.done();
+    for await (const current of watch(scope.signal, credentials))
+      if (current) await rememberCa(esp, current.caCertificate);
   });
 }
 

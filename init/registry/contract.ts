@@ -5,6 +5,7 @@ import type { ClusterConfiguration, Health, Node, RolePhase } from "../../proto/
 import type { CallDescription } from "../api/call-events.ts";
 import type { Runnable, Scope } from "../runtime/scope.ts";
 import type { PluginDirectories } from "../storage/directories.ts";
+import type { RotatableKey } from "./key-rotation.ts";
 import type { LeaderWork } from "./leader-work.ts";
 import type { ServiceRef } from "./service-ref.ts";
 
@@ -77,6 +78,8 @@ export interface Plugin<N extends Needs = Needs, Config = unknown, Values = Sett
   /** Loads the rule by which updates and rollbacks that its programs would not survive are refused. */
   versionRule?(): Promise<VersionRule>;
   readonly leader?: LeaderWork<NoInfer<Values>>;
+  /** The plugin's keys that `cluster rotate` replaces. */
+  readonly keys?: readonly RotatableKey[];
   /** The ports that the plugin listens on. It does not start while another plugin has one of them. */
   readonly ports?: Declared<Port, NoInfer<Config>>;
   /** Kernel modules, which are loaded before it starts. A sandbox has only those that its host has loaded. */

@@ -126,14 +126,32 @@ async function nameOf(authority: Authority<SigningKeys>): Promise<Name> {
   return new (await library()).X509Certificate(new Uint8Array(authority.certificate)).subjectName;
 }
 
+export interface AuthorityOptions {
+  /** If this is absent, the CA does not expire. */
+  readonly expires?: Date | undefined;
+  /** An alternative name. */
+  readonly uri?: string;
+  /** Whether a chain may lead to it through other CAs. */
+  readonly signsCas?: boolean;
+  /** Another CA that signs the certificate, so that those who trust only that one accept this one's certificates. */
+  readonly signedBy?: Authority<SigningKeys>;
+}
+
 /** Creates a CA. Its name ends with part of its key, so that no two CAs share a name. */
-export async function createAuthority<Keys extends SigningKeys>(purpose: string, keys: Keys): Promise<Authority<Keys>> {
+export async function createAuthority<Keys extends SigningKeys>(
+  purpose: string,
+  keys: Keys,
+  { expires, uri, signsCas, signedBy }: AuthorityOptions = {},
+): Promise<Authority<Keys>> {
   const x509 = await library();
   const publicKey = createPublicKey(keys.privateKey);
-  const profile = { commonName: `${purpose} ${Buffer.from(infoOf(publicKey).subarray(-32, -24)).toString("hex")}` };
-  const certificate = await sign({ keys, name: subjectOf(x509, profile) }, publicKey, profile, [
-    new x509.BasicConstraintsExtension(true, 0, true),
+  const commonName = `${purpose} ${Buffer.from(infoOf(publicKey).subarray(-32, -24)).toString("hex")}`;
+  const profile = { commonName, ...(expires && { expires }) };
+  const name = signedBy ? await nameOf(signedBy) : subjectOf(x509, profile);
+  const certificate = await sign({ keys: signedBy?.keys ?? keys, name }, publicKey, profile, [
+    new x509.BasicConstraintsExtension(true, signsCas ? undefined : 0, true),
     new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
+    ...(uri ? [new x509.SubjectAlternativeNameExtension([{ type: "url", value: uri }])] : []),
   ]);
   return { keys, certificate };
 }

@@ -15,6 +15,12 @@ export interface Credentials {
   readonly keys: KeyPair;
   readonly certificate: Uint8Array;
   readonly caCertificate: Uint8Array;
+  /** The CA that is also accepted while a rotation is under way. */
+  readonly otherCas?: readonly Uint8Array[] | undefined;
+}
+
+export function acceptedCas({ caCertificate, otherCas = [] }: Omit<Credentials, "keys" | "certificate">): Uint8Array[] {
+  return [caCertificate, ...otherCas];
 }
 
 /** Who holds a certificate. A stranger has proved at most that it holds a key. */
@@ -65,6 +71,15 @@ export function principalOf(certificate: X509Certificate, ca: X509Certificate | 
     return { kind: "user", name, role, publicKey };
   }
   return { kind: "stranger", publicKey };
+}
+
+/** Who a certificate names, if one of the CAs signed it. */
+export function principalAmong(certificate: X509Certificate, cas: readonly Uint8Array[]): Principal {
+  for (const ca of cas) {
+    const principal = principalOf(certificate, new X509Certificate(ca));
+    if (principal.kind !== "stranger") return principal;
+  }
+  return principalOf(certificate, undefined);
 }
 
 /** Whether bytes that a peer sent are a certificate from the holder's CA for the holder's key, and so may be stored. */

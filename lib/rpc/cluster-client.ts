@@ -8,7 +8,7 @@ import { type Caller, type CallOptions, Channel } from "./channel.ts";
 import { connectionError } from "./failures.ts";
 import { type Method, REQUEST_ID } from "./method.ts";
 import { isKnownSpeaker, provenClusterInfo } from "./speakers.ts";
-import { Code, ConnectionError, failedWith, faultsOf, RpcError, UnsentError } from "./status.ts";
+import { Code, ConnectionError, failedWith, faultsOf, hasFault, RpcError, UnsentError } from "./status.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 const RETRY_MS = 150;
@@ -26,6 +26,8 @@ export interface ClusterClientOptions {
   /** Is called again whenever a node must be found, so the list may change. */
   readonly endpoints: () => readonly Endpoint[] | Promise<readonly Endpoint[]>;
   readonly credentials: Credentials;
+  /** Is called when a node has another CA or refuses the credentials. It gives those to go on with, if there are any. */
+  readonly replaceCredentials?: ((endpoint: Endpoint) => Promise<Credentials | undefined>) | undefined;
   /** The IDs of the nodes that are trusted without a statement. By default every node is. */
   readonly knownSpeakers?: (() => Promise<readonly string[]>) | undefined;
   /** The deadline of calls that set none. For a stream it bounds only the search for a node. */
@@ -74,11 +76,15 @@ async function scoped<T>(parent: AbortSignal | undefined, work: (scope: AbortCon
 export class ClusterClient implements Caller {
   readonly #options: ClusterClientOptions;
   readonly #channels = new Map<string, Channel>();
+  /** Channels with earlier credentials, on which calls may still be under way. */
+  readonly #outdated = new Set<Channel>();
+  #credentials: Credentials;
   #serving: Channel | undefined;
   #closed = false;
 
   constructor(options: ClusterClientOptions) {
     this.#options = options;
+    this.#credentials = options.credentials;
   }
 
   unary<Request, Response>(
@@ -119,6 +125,7 @@ export class ClusterClient implements Caller {
         }
         return;
       } catch (error) {
+        if (!begun && (await this.#followRotation(channel, error))) continue;
         if (begun || !failedWith(error, Code.UNAVAILABLE) || left() < SILENCE_MS) throw error;
       }
     }
@@ -131,7 +138,7 @@ export class ClusterClient implements Caller {
 
   close(): void {
     this.#closed = true;
-    for (const channel of this.#channels.values()) channel.close();
+    for (const channel of [...this.#channels.values(), ...this.#outdated]) channel.close();
   }
 
   #timeoutOf(options: CallOptions): number {
@@ -156,6 +163,7 @@ export class ClusterClient implements Caller {
         try {
           return await attempt(channel, call.signal);
         } catch (error) {
+          if (failedWith(error, Code.UNAUTHENTICATED) && (await this.#followRotation(channel, error))) continue;
           if (!failedWith(error, Code.UNAVAILABLE)) throw error;
           failures.set(at, error);
           if (this.#serving !== channel) continue;
@@ -216,18 +224,23 @@ export class ClusterClient implements Caller {
     signal: AbortSignal,
     onFailure: (error: RpcError | undefined) => void,
   ): Promise<{ channel: Channel; info?: ClusterInfo }> {
-    const { credentials, knownSpeakers } = this.#options;
-    const known = { caCertificate: credentials.caCertificate, speakers: (await knownSpeakers?.()) ?? [] };
+    const speakers = (await this.#options.knownSpeakers?.()) ?? [];
     for (let timeoutMs = FIRST_PROBE_MS; ; await sleep(RETRY_MS, undefined, { signal })) {
       const reused = this.#channels.has(formatEndpoint(endpoint));
       const channel = this.#channelTo(endpoint);
+      const known = { caCertificate: this.#credentials.caCertificate, speakers };
       try {
         return { channel, info: await provenClusterInfo(channel, known, { signal, timeoutMs }) };
-      } catch (error) {
+      } catch (failure) {
         signal.throwIfAborted();
+        const error = await this.#followRotation(channel, failure).then(
+          (hasFollowed) => (hasFollowed ? undefined : failure),
+          (refusal: unknown) => refusal,
+        );
+        if (error === undefined) continue;
         if (!(error instanceof RpcError)) throw error;
-        if (isRefusal(error) && isKnownSpeaker(channel, known)) return { channel };
-        if (error instanceof ConnectionError) this.#discard(channel);
+        if (error === failure && isRefusal(error) && isKnownSpeaker(channel, known)) return { channel };
+        if (failure instanceof ConnectionError) this.#discard(channel);
         if (error.code === Code.DEADLINE_EXCEEDED) timeoutMs *= 2;
         // An old connection may be from before the node's reboot: only a new one shows that it cannot be reached.
         else if (!(reused && error instanceof ConnectionError)) onFailure(error);
@@ -235,11 +248,26 @@ export class ClusterClient implements Caller {
     }
   }
 
+  /** Whether a call that failed on this channel is worth repeating, because there are newer credentials now. */
+  async #followRotation(channel: Channel, error: unknown): Promise<boolean> {
+    if (!failedWith(error, Code.UNAUTHENTICATED) && !hasFault(error, "other-cluster")) return false;
+    const replaced = this.#outdated.has(channel)
+      ? undefined
+      : await this.#options.replaceCredentials?.(channel.endpoint);
+    if (replaced && !this.#outdated.has(channel)) {
+      this.#credentials = replaced;
+      for (const each of [channel, ...this.#channels.values()]) this.#outdated.add(each);
+      this.#channels.clear();
+    }
+    if (this.#serving && this.#outdated.has(this.#serving)) this.#serving = undefined;
+    return this.#outdated.has(channel);
+  }
+
   #channelTo(endpoint: Endpoint): Channel {
     if (this.#closed) throw new Error("the client is closed");
     const at = formatEndpoint(endpoint);
-    const { credentials } = this.#options;
-    const channel = this.#channels.get(at) ?? new Channel(endpoint, credentials, undefined, { accepts: () => true });
+    const channel =
+      this.#channels.get(at) ?? new Channel(endpoint, this.#credentials, undefined, { accepts: () => true });
     this.#channels.set(at, channel);
     return channel;
   }

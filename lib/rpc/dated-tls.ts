@@ -1,7 +1,7 @@
 import type { X509Certificate } from "node:crypto";
 import type { TLSSocket } from "node:tls";
 import { ChannelCredentials, type experimental } from "@grpc/grpc-js";
-import { type Credentials, toPem } from "../pki/certificates.ts";
+import { acceptedCas, type Credentials, toPem } from "../pki/certificates.ts";
 import { privateKeyPem } from "../pki/identity.ts";
 import { handshakeFailure } from "./failures.ts";
 
@@ -13,10 +13,12 @@ export class DatedTls extends ChannelCredentials {
   readonly #tls: ChannelCredentials;
   readonly #accepts: PeerCheck | undefined;
 
-  constructor({ keys, certificate, caCertificate }: Credentials, accepts?: PeerCheck) {
+  constructor(credentials: Credentials, accepts?: PeerCheck) {
     super();
+    const { keys, certificate } = credentials;
     this.#accepts = accepts;
-    const pems = [toPem(caCertificate), privateKeyPem(keys), toPem(certificate)].map((pem) => Buffer.from(pem));
+    const trusted = acceptedCas(credentials).map(toPem).join("");
+    const pems = [trusted, privateKeyPem(keys), toPem(certificate)].map((pem) => Buffer.from(pem));
     this.#tls = ChannelCredentials.createSsl(pems[0], pems[1], pems[2]);
   }
 

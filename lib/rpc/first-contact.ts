@@ -1,6 +1,7 @@
 import { X509Certificate } from "node:crypto";
 import { connect } from "node:tls";
 import type { Endpoint } from "../network/endpoint.ts";
+import { succeeds } from "../pki/lineage.ts";
 import { connectionError, dialError } from "./failures.ts";
 
 export interface Presented {
@@ -28,4 +29,14 @@ export function peekCertificates(endpoint: Endpoint, timeoutMs: number): Promise
       resolve({ leaf: new X509Certificate(raw), root: new X509Certificate(issuerCertificate?.raw ?? raw) });
     });
   });
+}
+
+/** The CA of the node at an endpoint, if that has replaced `ca`. */
+export async function successorAt(
+  endpoint: Endpoint,
+  ca: Uint8Array,
+  timeoutMs: number,
+): Promise<Uint8Array | undefined> {
+  const presented = await peekCertificates(endpoint, timeoutMs).catch(() => undefined);
+  return presented && succeeds(presented.root.raw, ca) ? presented.root.raw : undefined;
 }

@@ -1,6 +1,7 @@
 // Whether a node that a client has dialled speaks for the control plane. Every node's certificate comes from the same
 // CA, so the handshake alone does not show it.
 import { type ClusterInfo, ManagementRpc } from "../../proto/generated/index.ts";
+import { succeeds } from "../pki/lineage.ts";
 import type { CallOptions, Channel } from "./channel.ts";
 import { connectionError } from "./failures.ts";
 import { newNonce, speakersIn, verifyStatement } from "./statement.ts";
@@ -25,7 +26,9 @@ export async function provenClusterInfo(
 ): Promise<ClusterInfo> {
   const nonce = newNonce();
   const info = await channel.unary(ManagementRpc.getClusterInfo, { nonce }, call);
-  const statement = info.statement && verifyStatement(info.statement, known.caCertificate, nonce);
+  // During a rotation the leader signs with the new CA's key before every node has a certificate from it.
+  const signer = succeeds(info.caCertificate, known.caCertificate) ? info.caCertificate : known.caCertificate;
+  const statement = info.statement && verifyStatement(info.statement, signer, nonce);
   const isProven = info.statement
     ? speakersIn(statement?.directory).includes(channel.peerId ?? "")
     : isKnownSpeaker(channel, known);

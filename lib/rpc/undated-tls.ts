@@ -1,8 +1,8 @@
-import { X509Certificate } from "node:crypto";
+import type { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { connect } from "node:tls";
 import { CallCredentials, ChannelCredentials, type experimental } from "@grpc/grpc-js";
-import { type Credentials, principalOf, toPem } from "../pki/certificates.ts";
+import { acceptedCas, type Credentials, principalAmong, toPem } from "../pki/certificates.ts";
 import { privateKeyPem } from "../pki/identity.ts";
 import type { PeerCheck } from "./dated-tls.ts";
 import { handshakeFailure } from "./failures.ts";
@@ -62,14 +62,13 @@ export class UndatedTls extends ChannelCredentials {
   /** The code with which Node's own checks would refuse the certificate, if it is not the awaited node's. */
   #refusalOf(presented: X509Certificate | undefined): string | undefined {
     if (!presented) return "UNABLE_TO_VERIFY_LEAF_SIGNATURE";
-    const ca = new X509Certificate(this.#credentials.caCertificate);
-    const holder = principalOf(presented, ca);
+    const holder = principalAmong(presented, acceptedCas(this.#credentials));
     if (holder.kind === "node") {
       const isAwaited = (this.#nodeId ?? holder.name) === holder.name && (this.#accepts?.(presented) ?? true);
       return isAwaited ? undefined : "ERR_TLS_CERT_ALTNAME_INVALID";
     }
     // A node that is not enrolled signs its own certificate, which the caller has then pinned as the CA.
-    if (presented.raw.equals(ca.raw)) return undefined;
+    if (presented.raw.equals(this.#credentials.caCertificate)) return undefined;
     return presented.verify(presented.publicKey) ? "DEPTH_ZERO_SELF_SIGNED_CERT" : "UNABLE_TO_VERIFY_LEAF_SIGNATURE";
   }
 }

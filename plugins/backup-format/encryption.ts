@@ -25,11 +25,11 @@ export async function* encrypt(archive: Bytes, ownerPublicKey: Uint8Array): Byte
   yield* (await encrypter.encrypt(toWeb(archive))) as unknown as Bytes;
 }
 
-export async function* decrypt(backup: Bytes, owner: KeyPair): Bytes {
+export async function* decrypt(backup: Bytes, ...owners: readonly KeyPair[]): Bytes {
   const decrypter = new Decrypter();
-  decrypter.addIdentity(ageIdentity(owner));
+  for (const owner of owners) decrypter.addIdentity(ageIdentity(owner));
   let isForeign = false;
-  // Identities are tried in order, so this one is asked only if the owner's key does not fit.
+  // Identities are tried in order, so this one is asked only if none of the owner's keys fits.
   decrypter.addIdentity({
     unwrapFileKey() {
       isForeign = true;

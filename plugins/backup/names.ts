@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { fingerprint } from "cairn-os/plugin/pki";
+import { originOf } from "cairn-os/plugin/pki";
 
 const NAME = /^cairn-[0-9a-f]{12}-(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)Z\.age$/;
 const ATTACHMENT = /^[a-z0-9.-]+\.(cairn-[^.]+\.age)$/;
@@ -10,7 +10,7 @@ export const stampOf = (time: Date): string => time.toISOString().replace(/[-:]|
 
 /** How the names of one cluster's backups begin, so that clusters can share a bucket. */
 export function namePrefix(caCertificate: Uint8Array): string {
-  return `cairn-${fingerprint(caCertificate).slice(0, 12)}-`;
+  return `cairn-${originOf(caCertificate).slice(0, 12)}-`;
 }
 
 /** The names of one cluster's backups sort by time. */

@@ -1,4 +1,4 @@
-import { type Notifier, nextChange, type Scope, type Watchable } from "cairn-os/plugin";
+import { derive, type Notifier, nextChange, type Scope, type Watchable } from "cairn-os/plugin";
 import { decodeStored } from "cairn-os/plugin/files";
 import { BucketCredentials } from "cairn-os/plugin/messages";
 import { messageOf } from "cairn-os/plugin/text";
@@ -21,17 +21,25 @@ export interface Schedule extends BackupNeeds {
   readonly news: Notifier;
 }
 
-/** Takes a backup whenever the last is an interval old. The first is due an interval after the role was given. */
+/** Takes a backup whenever the last is an interval old, and after a rotation. The first is due an interval after the role was given. */
 export async function keepSchedule(scope: Scope, schedule: Schedule): Promise<never> {
   const { node, consensus, backups, config, news } = schedule;
   const since = await backups.changedAt();
+  // A backup's name has its time in whole seconds.
+  const rotatedAt = derive(
+    scope.signal,
+    [node.view],
+    () => Number(node.view.get()?.access?.rotatedAt?.seconds ?? 0) * 1000,
+  );
   const step = async (): Promise<number> => {
     const { interval_seconds: intervalSeconds, keep, paused } = config.get();
     const caCertificate = node.credentials.get()?.caCertificate;
     if (paused || !caCertificate) return LONGEST_WAIT_MS;
     const time = new Date();
     const last = timeOf(latestOf(await backups.names(), +time) ?? "") ?? (since <= +time ? since : 0);
-    const dueInMs = last + intervalSeconds * 1000 - +time;
+    // Nodes that have followed a rotation cannot return to a cluster that is restored from before it.
+    const lacksNewKeys = last < rotatedAt.get() && rotatedAt.get() <= +time;
+    const dueInMs = lacksNewKeys ? 0 : last + intervalSeconds * 1000 - +time;
     if (dueInMs > 0) return Math.min(dueInMs, LONGEST_WAIT_MS);
     // Waits for a quorum, because backups of a member that has lost it would push the good ones out of retention.
     await consensus.running(scope.signal);
@@ -52,7 +60,7 @@ export async function keepSchedule(scope: Scope, schedule: Schedule): Promise<ne
       scope.signal.throwIfAborted();
       scope.problem(`cannot take a scheduled backup: ${messageOf(error)}`);
     }
-    if (config.get() === seen) await nextChange(scope.signal, [config], waitMs);
+    if (config.get() === seen) await nextChange(scope.signal, [config, rotatedAt], waitMs);
   }
 }
 

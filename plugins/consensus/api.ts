@@ -1,8 +1,10 @@
-import { defineService, type Watchable } from "cairn-os/plugin";
+import { defineService, type Scope, type Watchable } from "cairn-os/plugin";
 
 export const CONSENSUS_ROLE = "consensus";
 /** Where etcd listens for its peers. */
 export const PEER_PORT = 7834;
+/** The name of their CA in `cluster rotate`. */
+export const PEER_CA_KEY = "etcd-ca";
 
 /** This node's etcd member. The service stays provided while etcd restarts, so its users should watch `status`. */
 export interface Consensus {
@@ -20,6 +22,13 @@ export interface Consensus {
   reachable(nodeId: string): Promise<boolean>;
   /** If this member leads etcd and another can, makes that one the leader. Resolves to whether it did. */
   handOver(): Promise<boolean>;
+  /**
+   * Runs a restart for new keys while no other member restarts, defragments or changes its network. A member that has
+   * been without a quorum for some time does not wait for that.
+   */
+  inTurn(signal: AbortSignal, restart: () => Promise<void>): Promise<void>;
+  /** Has `prepare` run before each planned restart of this member's etcd, until `scope` stops. */
+  beforeRestart(scope: Scope, prepare: () => Promise<void>): void;
   /** This node's data for the consensus role, for the first record of a new cluster. */
   roleData(): Uint8Array;
   /** The epoch that this member began with a restore or a rebuild, else 0. */

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { until, Value } from "cairn-os/plugin";
+import { poll, type Scope, until, Value } from "cairn-os/plugin";
 import { ConsensusRole, type StoredMember } from "cairn-os/plugin/messages";
 import type { KeyPair } from "cairn-os/plugin/pki";
+import { messageOf } from "cairn-os/plugin/text";
 import type { IStatusResponse } from "etcd3/lib/rpc.js";
 import type { Consensus, ConsensusStatus, Member, Namespace, Snapshot, Store } from "./api.ts";
 import { Database, type Usage, usageOf } from "./etcd/database.ts";
@@ -10,8 +11,14 @@ import { Members } from "./etcd/members.ts";
 import { SpaceAlarm } from "./etcd/space-alarm.ts";
 import { NamespacedStore, prefixOf } from "./etcd/store.ts";
 import { UpkeepTurn } from "./etcd/upkeep-turn.ts";
+import { peerCas } from "./peer-authority.ts";
 
 const STATUS_DEADLINE_MS = 5000;
+const TURN_PAUSE_MS = 250;
+/** An emulated API server takes minutes to restart. */
+const TURN_MS = 180_000;
+/** This is longer than the election that another member's restart may cause. */
+const NO_QUORUM_MS = 10_000;
 const STOPPED: ConsensusStatus = { state: "stopped", leading: false };
 
 function statusOf({ header, leader, isLearner }: IStatusResponse): ConsensusStatus {
@@ -32,6 +39,7 @@ export class Handle implements Consensus {
   readonly #url: string;
   readonly #client: EtcdClient;
   readonly #member: () => StoredMember;
+  readonly #preparations = new Set<() => Promise<void>>();
   #asked = 0;
   #answered = 0;
 
@@ -45,7 +53,7 @@ export class Handle implements Consensus {
     this.turn = new UpkeepTurn(this.store("upkeep"), node.id, () => this.members());
     this.etcdMembers = new Members(this.#client, () => {
       const { peerCertificate, caCertificate } = this.#role();
-      return { keys: node.keys, certificate: peerCertificate, caCertificate };
+      return { keys: node.keys, certificate: peerCertificate, caCertificate, otherCas: peerCas(this.#role()).slice(1) };
     });
   }
 
@@ -99,6 +107,31 @@ export class Handle implements Consensus {
     const moved = (await this.refresh()).leading && (await this.etcdMembers.moveLeader(this.nodeId));
     if (moved) await this.refresh();
     return moved;
+  }
+
+  async inTurn(signal: AbortSignal, restart: () => Promise<void>): Promise<void> {
+    let quorumAt = performance.now();
+    const turn = await poll(signal, TURN_PAUSE_MS, async () => {
+      if (this.status.get().state !== "running") return performance.now() - quorumAt > NO_QUORUM_MS && "none";
+      quorumAt = performance.now();
+      return (await this.turn.take("keys", TURN_MS).catch(messageOf)) === undefined && "taken";
+    });
+    try {
+      await restart();
+    } finally {
+      if (turn === "taken") this.turn.release();
+    }
+  }
+
+  beforeRestart({ signal }: Scope, prepare: () => Promise<void>): void {
+    signal.throwIfAborted();
+    this.#preparations.add(prepare);
+    signal.addEventListener("abort", () => this.#preparations.delete(prepare), { once: true });
+  }
+
+  /** Moves the leadership and etcd's clients away, as far as that can be done. */
+  async prepareRestart(): Promise<void> {
+    await Promise.allSettled([this.handOver(), ...[...this.#preparations].map((prepare) => prepare())]);
   }
 
   roleData(): Uint8Array {

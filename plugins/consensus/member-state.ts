@@ -5,7 +5,7 @@ import { syncDirectory, writeAtomically } from "cairn-os/plugin/files";
 import { type ConsensusRole, StoredMember } from "cairn-os/plugin/messages";
 import { generateKeyPair, type KeyPair, nodeIdFor, privateKeyPem, toPem } from "cairn-os/plugin/pki";
 import type { MemberPaths } from "./member-configuration.ts";
-import { FOUNDER, foundingRole } from "./peer-authority.ts";
+import { FOUNDER, foundingRole, peerCas } from "./peer-authority.ts";
 
 const FORMAT_VERSION = 1;
 
@@ -109,7 +109,7 @@ export class MemberState {
   async render(role: ConsensusRole, keys: KeyPair): Promise<void> {
     const { ca, key } = this.#paths;
     await Promise.all([
-      writeAtomically(ca, toPem(role.caCertificate)),
+      writeAtomically(ca, peerCas(role).map(toPem).join("")),
       this.renderCertificate(role.peerCertificate),
       writeAtomically(key, privateKeyPem(keys)),
       this.renderCrl(role.initialCrl),

@@ -3,7 +3,7 @@ import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { type BootstrapParameters, ConsensusRole, type StoredMember } from "cairn-os/plugin/messages";
 import { sameBytes } from "cairn-os/plugin/rpc";
 import { messageOf } from "cairn-os/plugin/text";
-import { CONSENSUS_ROLE, type ConsensusStatus } from "./api.ts";
+import type { ConsensusStatus } from "./api.ts";
 import { hintsAtChange, parseEtcdLine } from "./etcd/etcd-log.ts";
 import { Handle } from "./handle.ts";
 import {
@@ -16,6 +16,7 @@ import {
 import { MemberState } from "./member-state.ts";
 import { AUTHORITY_KEY, decodeAuthority, storeAuthority } from "./peer-authority.ts";
 import { PeerRenewal } from "./peer-renewal.ts";
+import { acceptedBy, followTrust, givenRole } from "./peer-trust.ts";
 import { rebuild, serveRebuild } from "./recovery/rebuild.ts";
 import { followMovedPeers, memberGuard } from "./upkeep/address-changes.ts";
 import { DatabaseRpc, databaseHandlers, defragmentWhenItPays } from "./upkeep/defragmentation.ts";
@@ -30,11 +31,6 @@ const TROUBLE: Record<Exclude<ConsensusStatus["state"], "running">, string> = {
   learning: "etcd is catching up with the other members",
   leaderless: "etcd has no leader: a quorum of its members is not in reach",
 };
-
-function givenRole(node: PrivilegedNode): ConsensusRole | undefined {
-  const data = node.facts.get()?.roles.get(CONSENSUS_ROLE);
-  return data && ConsensusRole.decode(data);
-}
 
 /**
  * Polls etcd's status. `hintedAt` is when etcd last logged a change. The status shows that change a moment later, so
@@ -113,11 +109,14 @@ export async function runMember(
     });
     const faults = memberFaults(configuration());
     if (faults.length > 0) throw new Error(`etcd's member configuration is not valid: ${faults.join("; ")}`);
+    const accepted = new Value<string | undefined>(undefined);
     const runEtcd = async (etcd: Scope): Promise<void> => {
       // A member that has not joined yet must name exactly the members of this moment.
       if (member.epoch === 0) role.peers = givenRole(node)?.peers ?? role.peers;
       await state.settle();
+      const rendered = acceptedBy(role);
       await state.render(role, node.keys);
+      accepted.set(rendered);
       const renewal = new PeerRenewal(node, state, member);
       // A full disk must not stop etcd.
       await renewal.renewIfDue(etcd).catch((error) => etcd.log.warn("%s", messageOf(error)));
@@ -141,6 +140,14 @@ export async function runMember(
     const follow = (): void =>
       void children.push(scope.run("revocations", (own) => followRevocations(own, handle, state, member)));
     children.push(scope.run("etcd", runEtcd));
+    const restartEtcd = async (): Promise<void> => {
+      const [running] = children;
+      await running?.stop().then(() => running.gone);
+      children[0] = scope.run("etcd", runEtcd);
+    };
+    children.push(
+      scope.run("trust", (own) => followTrust(own, { node, handle, state, member, accepted, restartEtcd })),
+    );
     if (founding()) {
       await handle.running(scope.signal);
       await storeAuthority(handle.store("pki"), node.id, role, member.caKey);
@@ -153,7 +160,10 @@ export async function runMember(
 
   await start();
   serveRebuild(scope, node, handle, async (nowMs) => {
-    for (const child of children.splice(0).reverse()) await child.stop().then(() => child.gone);
+    for (let child = children.pop(); child; child = children.pop()) {
+      await child.stop();
+      await child.gone;
+    }
     try {
       member = await rebuild(scope, node, state, member, nowMs);
     } finally {

@@ -1,9 +1,10 @@
 import { X509Certificate } from "node:crypto";
 import { decodeVersioned } from "cairn-os/plugin/files";
-import { type ConsensusRole, PeerAuthority } from "cairn-os/plugin/messages";
+import { ConsensusRole, PeerAuthority } from "cairn-os/plugin/messages";
 import {
   type Authority,
   createAuthority,
+  fingerprint,
   issue,
   type KeyPair,
   keyPairFromSeed,
@@ -14,6 +15,7 @@ import { entryOf, type Init } from "cairn-os/plugin/rpc";
 import type { Store } from "./api.ts";
 
 export const AUTHORITY_KEY = "peer-authority";
+export const PURPOSE = "Cairn etcd peers";
 const FORMAT_VERSION = 1;
 /** The incarnation of a cluster's first member, which exists before etcd has an ID to give it. */
 export const FOUNDER = "founder";
@@ -48,14 +50,14 @@ export function renewedPeer(
 }
 
 export async function foundingRole(caKeys: KeyPair, nodeId: string, publicKey: Uint8Array): Promise<ConsensusRole> {
-  const authority = await createAuthority("Cairn etcd peers", caKeys);
-  return {
+  const authority = await createAuthority(PURPOSE, caKeys);
+  return ConsensusRole.create({
     incarnation: FOUNDER,
     caCertificate: authority.certificate,
     peerCertificate: await issuePeer(authority, nodeId, publicKey),
     initialCrl: await revocationList(authority, []),
     peers: [nodeId],
-  };
+  });
 }
 
 /** Stores the CA of etcd's peers, replacing that of an earlier epoch. */
@@ -70,6 +72,7 @@ export async function storeAuthority(
     caKey,
     caCertificate: role.caCertificate,
     crl: role.initialCrl,
+    epoch: role.epoch,
     issued: { [nodeId]: { incarnation: role.incarnation, certificate: role.peerCertificate } },
   });
   await pki.transact([], [{ put: AUTHORITY_KEY, value }]);
@@ -79,7 +82,7 @@ export async function storeAuthority(
  * Applies `change` to the stored authority, and repeats it if another writer came between. `change` returns false if
  * there is nothing to store.
  */
-async function update(
+export async function updateAuthority(
   pki: Store,
   change: (record: PeerAuthority, authority: Authority) => Promise<boolean>,
 ): Promise<PeerAuthority> {
@@ -104,7 +107,7 @@ async function revokeIn(record: PeerAuthority, authority: Authority, nodeId: str
 }
 
 export async function revokePeer(pki: Store, nodeId: string): Promise<void> {
-  await update(pki, (record, authority) => revokeIn(record, authority, nodeId));
+  await updateAuthority(pki, (record, authority) => revokeIn(record, authority, nodeId));
 }
 
 /** What a node needs in order to join as this incarnation. A certificate from an earlier one is revoked. */
@@ -113,11 +116,32 @@ export async function certifyPeer(
   { id, publicKey }: { id: string; publicKey: Uint8Array },
   incarnation: string,
 ): Promise<Init<ConsensusRole>> {
-  const { caCertificate, crl, issued } = await update(pki, async (record, authority) => {
+  const stored = await updateAuthority(pki, async (record, authority) => {
     if (entryOf(record.issued, id)?.incarnation === incarnation) return false;
     await revokeIn(record, authority, id);
     record.issued[id] = { incarnation, certificate: await issuePeer(authority, id, publicKey) };
     return true;
   });
-  return { incarnation, caCertificate, initialCrl: crl, peerCertificate: issued[id]?.certificate };
+  return { incarnation, initialCrl: stored.crl, ...trustFor(stored, id) };
 }
+
+/** The part of a member's role that a rotation changes. */
+export function trustFor(record: PeerAuthority, nodeId: string): Init<ConsensusRole> {
+  const { caCertificate, otherCaCertificate, generation, epoch, issued } = record;
+  return {
+    caCertificate,
+    otherCaCertificate,
+    generation,
+    epoch,
+    peerCertificate: entryOf(issued, nodeId)?.certificate,
+  };
+}
+
+type Trust = Pick<ConsensusRole, "caCertificate" | "otherCaCertificate">;
+
+/** The CA that issues, and then any other. */
+export const peerCas = ({ caCertificate, otherCaCertificate }: Trust): Uint8Array[] =>
+  [caCertificate, otherCaCertificate].filter(({ length }) => length > 0);
+
+/** What a member reports once it uses these CAs. */
+export const trustDigest = (trust: Trust): string => peerCas(trust).map(fingerprint).join();

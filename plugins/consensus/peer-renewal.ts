@@ -1,7 +1,9 @@
+import { X509Certificate } from "node:crypto";
 import { type Scope, sleep } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import type { StoredMember } from "cairn-os/plugin/messages";
-import { expiryMs, isDue, lookEveryMs, nodeLifetimeMs } from "cairn-os/plugin/pki";
+import { expiryMs, isDue, keyPairFromSeed, lookEveryMs, nodeLifetimeMs, publicKeyOf } from "cairn-os/plugin/pki";
+import { sameBytes } from "cairn-os/plugin/rpc";
 import type { MemberState } from "./member-state.ts";
 import { renewedPeer } from "./peer-authority.ts";
 
@@ -31,10 +33,15 @@ export class PeerRenewal {
     if (!isDue(expiryMs(role.peerCertificate) - Date.now(), this.#lifetimeMs)) {
       return this.#state.repeatFailedSave(this.#member);
     }
+    // In a rotation, the new CA's key and its certificate reach the member by different ways.
+    const caKey = publicKeyOf(new X509Certificate(role.caCertificate));
+    if (!caKey || !sameBytes(caKey, keyPairFromSeed(renewalKey).publicKey)) return;
+    const { generation } = role;
     const expires = new Date(Date.now() + this.#lifetimeMs);
     const certificate = await renewedPeer(role, renewalKey, this.#node.keys.publicKey, expires);
-    await this.#state.renderCertificate(certificate);
+    if (role.generation !== generation) return;
     role.peerCertificate = certificate;
+    await this.#state.renderCertificate(certificate);
     await this.#state.save(this.#member);
     log.info("the peer certificate is valid until %s", expires.toISOString());
   }

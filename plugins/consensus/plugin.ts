@@ -1,12 +1,12 @@
 // Runs a member of the cluster's etcd. member.ts runs the process, member-state.ts keeps its data on disk, and
 // handle.ts implements the service that api.ts declares. role.ts has the hooks with which the leader adds and removes
 // members. etcd/ has the clients of etcd, upkeep/ the quota, defragmentation and changes of address, and recovery/
-// restores and rebuilds.
+// restores and rebuilds. rotation.ts and peer-trust.ts replace the peers' CA.
 
 import { definePlugin, describeCall, unrecordedCall } from "cairn-os/plugin";
 import { ControlPlaneHost, PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { ConsensusRole, RecoveryRpc, UpkeepRpc } from "cairn-os/plugin/messages";
-import { CONSENSUS_ROLE, Consensus, PEER_PORT } from "./api.ts";
+import { CONSENSUS_ROLE, Consensus, PEER_CA_KEY, PEER_PORT } from "./api.ts";
 import { memberPaths } from "./member-configuration.ts";
 import { MemberState } from "./member-state.ts";
 import { FOUNDER } from "./peer-authority.ts";
@@ -27,8 +27,15 @@ export default definePlugin({
     describeCall(UpkeepRpc.defragmentDatabase, () => ["database.defragment"]),
     unrecordedCall(RecoveryRpc.identifyBlankNode),
   ],
+  keys: [
+    {
+      name: PEER_CA_KEY,
+      description: "the CA of etcd's members",
+      load: async () => (await import("./rotation.ts")).peerCaRotation,
+    },
+  ],
   versionRule: async () => (await import("./version-rule.ts")).etcdVersionRule,
-  /** The rest of the role's data matters only until the member has joined, so a change of it restarts nothing. */
+  /** The running member follows the rest of the role's data, so a change of that does not restart the plugin. */
   select({ roles, founding }) {
     const data = roles.get(CONSENSUS_ROLE);
     if (data) return { incarnation: ConsensusRole.decode(data).incarnation };

@@ -1,15 +1,15 @@
-import { defineService, type Scope, type Watchable } from "cairn-os/plugin";
-import type {
+import { defineService, type Scope, type ServiceRef, type Watchable } from "cairn-os/plugin";
+import {
   AccessList,
-  ClusterConfiguration,
+  type ClusterConfiguration,
   ClusterRecord,
-  Directory,
-  Event,
-  Node,
+  type Directory,
+  type Event,
+  type Node,
   NodeRecord,
 } from "cairn-os/plugin/messages";
 import type { Authority } from "cairn-os/plugin/pki";
-import type { Call, Handlers, Init, Rpc } from "cairn-os/plugin/rpc";
+import { type Call, Code, type Handlers, type Init, type Rpc, RpcError } from "cairn-os/plugin/rpc";
 import type { Operation, Outcome } from "../consensus/api.ts";
 
 export { nodeWarnings } from "./node-warnings.ts";
@@ -28,6 +28,13 @@ export interface Curator {
   serve<R extends Rpc>(scope: Scope, rpc: R, handlers: (term: Term) => Handlers<R>): void;
 }
 export const Curator = defineService<Curator>("curator");
+
+/** The present term, for hooks that run only on the leader. */
+export function termOf({ use }: { use<T>(service: ServiceRef<T>): T }): Term {
+  const term = use(Curator).term.get();
+  if (!term) throw new RpcError(Code.UNAVAILABLE, "this node does not lead");
+  return term;
+}
 
 /** One unbroken time in which this node's curator leads. */
 export interface Term {
@@ -64,6 +71,7 @@ export async function nodeFilter(text: string): Promise<(node: Node) => boolean>
  */
 export interface ClusterState {
   readonly cluster: ClusterRecord;
+  /** The CA that issues. A rotation replaces it. */
   readonly authority: Authority;
   /** The configuration without its secrets, which anyone may see. */
   readonly configuration: Watchable<ClusterConfiguration>;
@@ -93,6 +101,20 @@ export interface ClusterState {
 }
 
 export type StoredNodeRecord = NodeRecord & { node: Node };
+
+/** A copy to change, with the fields that this version does not know. */
+export function copyOf(record: StoredNodeRecord): StoredNodeRecord {
+  return NodeRecord.create(record) as StoredNodeRecord;
+}
+
+/** A copy of the cluster's record with a changed access list. */
+export function withAccess(cluster: ClusterRecord, edit: (access: AccessList) => void): ClusterRecord {
+  const next = ClusterRecord.create(cluster);
+  next.access ??= AccessList.create();
+  next.access.revision++;
+  edit(next.access);
+  return ClusterRecord.create(next);
+}
 
 export interface Author {
   readonly actor: string;

@@ -14,7 +14,7 @@ const RETRY_MS = 500;
 export interface ApiAccess {
   readonly server: Endpoint;
   readonly caFile: string;
-  /** A certificate and its key. The file is read for each call, so it may be renewed. */
+  /** A certificate and its key. Both files are read for each call, so they may be renewed. */
   readonly identityFile: string;
 }
 
@@ -24,7 +24,7 @@ export async function readIdentity(file: string): Promise<Identity> {
 }
 
 export async function connect({ server, caFile, identityFile }: ApiAccess): Promise<KubernetesClient> {
-  const ca = await readFile(caFile, "utf8");
+  const ca = (): Promise<string> => readFile(caFile, "utf8");
   return new KubernetesClient({ servers: () => [server], ca, identity: () => readIdentity(identityFile) });
 }
 

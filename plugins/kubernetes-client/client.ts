@@ -66,8 +66,8 @@ export const ignoring =
 export interface ClientOptions {
   /** Tried in order, beginning with the one that answered last. */
   servers(): readonly Endpoint[];
-  /** In PEM. */
-  readonly ca: string;
+  /** In PEM. A function is asked for each call. */
+  readonly ca: string | (() => Promise<string> | string);
   identity(): Promise<Identity> | Identity;
   /** The name in the servers' certificates, if they are not API servers. */
   readonly serverName?: string;
@@ -89,7 +89,7 @@ export class KubernetesClient {
   readonly #options: ClientOptions;
   readonly #agent = new Agent({ keepAlive: true, maxSockets: 32, timeout: 60_000 });
   #lastHost: string | undefined;
-  #tls: { readonly cert: string; readonly secureContext: SecureContext } | undefined;
+  #tls: { readonly ca: string; readonly cert: string; readonly secureContext: SecureContext } | undefined;
 
   constructor(options: ClientOptions) {
     this.#options = options;
@@ -153,6 +153,12 @@ export class KubernetesClient {
       page = await this.#json<Page<T>>(signal, { method: "GET", path, headers: { accept } });
       yield page;
     } while (page.metadata.continue);
+  }
+
+  /** Lists only the metadata of a collection's objects. */
+  async *metadataOf(signal: AbortSignal, collection: string): AsyncGenerator<Metadata> {
+    const pages = this.pages<{ metadata: Metadata }>(signal, collection, METADATA_ONLY("PartialObjectMetadataList"));
+    for await (const { items } of pages) for (const { metadata } of items ?? []) yield metadata;
   }
 
   /** Yields a collection's events after a resource version. The watch ends after some minutes. */
@@ -225,12 +231,13 @@ export class KubernetesClient {
 
   /**
    * Caches the TLS context, because parsing the keys is most of what a refused connection costs. The result includes
-   * `cert`, because the agent pools its connections by that.
+   * `ca` and `cert`, because the agent pools its connections by those.
    */
   async #tlsOptions(): Promise<{ cert: string; secureContext: SecureContext }> {
     const { certificate: cert, key } = await this.#options.identity();
-    if (this.#tls?.cert !== cert) {
-      this.#tls = { cert, secureContext: createSecureContext({ ca: this.#options.ca, cert, key }) };
+    const ca = typeof this.#options.ca === "string" ? this.#options.ca : await this.#options.ca();
+    if (this.#tls?.cert !== cert || this.#tls.ca !== ca) {
+      this.#tls = { ca, cert, secureContext: createSecureContext({ ca, cert, key }) };
     }
     return this.#tls;
   }

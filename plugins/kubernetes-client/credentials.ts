@@ -56,17 +56,32 @@ export function isRenewalDue(certificate: string | Uint8Array, nowMs: number, li
   return leftMs < (lifetimeMs * 2) / 3 || leftMs > (lifetimeMs * 4) / 3;
 }
 
-/** An identity that is made on first use, and anew when its renewal is due. */
+/** CAs in PEM. They are sorted, so that the text stays the same when another of them begins to issue. */
+export const caBundle = (issuer: Uint8Array, others: readonly Uint8Array[]): string =>
+  [issuer, ...others].map(toPem).sort().join("");
+
+/** An identity that is made on first use, and anew when its renewal is due or its CA has been replaced. */
 export function renewingIdentity(
-  authority: Authority<SigningKeys>,
+  authority: () => Authority<SigningKeys>,
   profile: Profile,
   lifetimeMs: () => number,
 ): () => Promise<Identity> {
-  let current: Identity | undefined;
+  let current: { ca: Uint8Array; identity: Identity } | undefined;
   return async () => {
-    if (!current || isRenewalDue(current.certificate, Date.now(), lifetimeMs())) {
-      current = await makeIdentity(authority, profile, lifetimeMs());
-    }
-    return current;
+    const issuer = authority();
+    const held = current && Buffer.compare(current.ca, issuer.certificate) === 0 && current.identity;
+    if (held && !isRenewalDue(held.certificate, Date.now(), lifetimeMs())) return held;
+    current = { ca: issuer.certificate, identity: await makeIdentity(issuer, profile, lifetimeMs()) };
+    return current.identity;
   };
+}
+
+/** Which key has signed a service-account token, and for which pod. Undefined for other text. Nothing is verified. */
+export function tokenClaims(token: string): { keyId: string; podUid: string | undefined } | undefined {
+  try {
+    const [header, claims] = token.split(".", 2).map((part) => JSON.parse(Buffer.from(part, "base64url").toString()));
+    return { keyId: header.kid, podUid: claims["kubernetes.io"]?.pod?.uid };
+  } catch {
+    return undefined;
+  }
 }

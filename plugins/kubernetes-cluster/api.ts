@@ -8,6 +8,7 @@ import {
   retry,
   type Scope,
   until,
+  type Watchable,
 } from "cairn-os/plugin";
 import { type Node, SlotState } from "cairn-os/plugin/messages";
 import type { Authority, SigningKeys } from "cairn-os/plugin/pki";
@@ -18,8 +19,8 @@ const LOOK_AGAIN_MS = 500;
 
 /** Kubernetes as the control plane sees it. Provided wherever consensus runs, whether or not Kubernetes does. */
 export interface KubernetesCluster {
-  /** Kubernetes' keys, from etcd. The first call in a cluster's life makes them. */
-  pki(): Promise<Pki>;
+  /** Kubernetes' keys, as etcd has them now. The first call in a cluster's life makes them. */
+  pki(): Promise<Watchable<Pki>>;
   /** For role hooks. Throws unless this node leads. */
   leadership(): Promise<Leadership>;
 }
@@ -28,9 +29,21 @@ export const KubernetesCluster = defineService<KubernetesCluster>("kubernetes-cl
 export interface Pki {
   readonly cluster: Authority<SigningKeys>;
   readonly aggregation: Authority<SigningKeys>;
+  /** The CAs that are also accepted during a rotation, in DER. */
+  readonly otherClusterCas: readonly Uint8Array[];
+  readonly otherAggregationCas: readonly Uint8Array[];
+  /** What API servers present after their own certificates. */
+  readonly crossCertificates: readonly Uint8Array[];
   /** In PEM. */
   readonly serviceAccountKey: string;
-  readonly encryptionKey: Uint8Array;
+  /** The public keys of all tokens that are accepted, in PEM. */
+  readonly serviceAccountPublicKeys: readonly string[];
+  /** The first encrypts, and each decrypts. */
+  readonly encryptionKeys: readonly Uint8Array[];
+  /** Differs whenever any of the above does. */
+  readonly digest: string;
+  /** See KubernetesBriefing. */
+  readonly renewal: string;
 }
 
 export interface Leadership {

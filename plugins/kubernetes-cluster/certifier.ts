@@ -1,4 +1,5 @@
 import type { KeyObject } from "node:crypto";
+import type { Watchable } from "cairn-os/plugin";
 import { accessEndMs } from "cairn-os/plugin/control-plane";
 import type {
   IssueUserCertificateRequest,
@@ -7,7 +8,7 @@ import type {
   Node,
   WorkerCertificates,
 } from "cairn-os/plugin/messages";
-import { type Authority, issue, type Principal, type SigningKeys } from "cairn-os/plugin/pki";
+import { issue, type Principal } from "cairn-os/plugin/pki";
 import { Code, RpcError } from "cairn-os/plugin/rpc";
 import type { ClusterState } from "../curator/api.ts";
 import { parsePublicInfo, USER_LIFETIME_MS } from "../kubernetes-client/api.ts";
@@ -22,9 +23,11 @@ import {
   WORKER_ROLE,
 } from "../kubernetes-names/api.ts";
 import { addressClash, apiAddressOf, clusterNetworkOf, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
+import type { Pki } from "./api.ts";
 import { holds, runs } from "./holders.ts";
 import type { PodNetworkMembers } from "./members.ts";
 import type { NodeNames } from "./node-names.ts";
+import { tokenKeyId } from "./pki.ts";
 
 function keyIn(field: string, info: Uint8Array): KeyObject {
   const key = parsePublicInfo(info);
@@ -35,14 +38,14 @@ function keyIn(field: string, info: Uint8Array): KeyObject {
 /** Signs others' keys. Every name in a certificate comes from who is calling, and none from the request. */
 export class Certifier {
   readonly #state: ClusterState;
-  readonly #authority: Authority<SigningKeys>;
+  readonly #pki: Watchable<Pki>;
   readonly #members: PodNetworkMembers;
   readonly #names: NodeNames;
 
-  constructor(state: ClusterState, authority: Authority<SigningKeys>, members: PodNetworkMembers, names: NodeNames) {
+  constructor(state: ClusterState, pki: Watchable<Pki>, members: PodNetworkMembers, names: NodeNames) {
     this.#names = names;
     this.#state = state;
-    this.#authority = authority;
+    this.#pki = pki;
     this.#members = members;
   }
 
@@ -56,7 +59,9 @@ export class Certifier {
     const user = this.#state.access.get().users.find(({ name }) => name === caller.name);
     const expires = new Date(Math.min(Date.now() + USER_LIFETIME_MS, accessEndMs(user)));
     const profile = { commonName: personUser(caller.name), organization: personGroup(caller.role), expires };
-    return { certificate: await issue(this.#authority, key, profile), caCertificate: this.#authority.certificate };
+    const { cluster, otherClusterCas } = this.#pki.get();
+    const certificate = await issue(cluster, key, profile);
+    return { certificate, caCertificate: cluster.certificate, otherCaCertificates: [...otherClusterCas] };
   }
 
   async forWorker(request: IssueWorkerCertificatesRequest, caller: Principal): Promise<WorkerCertificates> {
@@ -73,10 +78,13 @@ export class Certifier {
     const organization = name === node.id ? "system:nodes" : ["system:nodes", kubeletGroup(node.id)];
     const kubelet = { commonName: kubeletUser(name), organization, ...names, expires };
     const network = { commonName: networkUser(node.id), organization: NETWORK_GROUP, expires };
+    const { cluster, otherClusterCas, serviceAccountKey } = this.#pki.get();
     return {
-      caCertificate: this.#authority.certificate,
-      kubeletCertificate: await issue(this.#authority, kubeletKey, kubelet),
-      networkCertificate: await issue(this.#authority, networkKey, network),
+      caCertificate: cluster.certificate,
+      otherCaCertificates: [...otherClusterCas],
+      tokenKeyId: tokenKeyId(serviceAccountKey),
+      kubeletCertificate: await issue(cluster, kubeletKey, kubelet),
+      networkCertificate: await issue(cluster, networkKey, network),
     };
   }
 

@@ -1,9 +1,8 @@
-import type { Scope } from "cairn-os/plugin";
+import { derive, type Scope, type Watchable } from "cairn-os/plugin";
 import { type DeprecatedApi, Health, type Node, NodeState, type PodNetworkMember } from "cairn-os/plugin/messages";
 import { familyOf } from "cairn-os/plugin/network";
-import { toPem } from "cairn-os/plugin/pki";
 import type { Term } from "../curator/api.ts";
-import { KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
+import { caBundle, KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
 import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
 import { addressClash, clusterNetworkOf, kubernetesLifetimeMs, prefixCount } from "../kubernetes-node/api.ts";
 import type { Leadership, Pki } from "./api.ts";
@@ -26,22 +25,28 @@ export class KubernetesLeader implements Leadership {
   readonly #names: NodeNames;
   readonly #connect: (servers: () => PodNetworkMember[]) => KubernetesClient;
 
-  static async open(term: Term, pki: Pki): Promise<KubernetesLeader> {
+  static async open(term: Term, pki: Watchable<Pki>): Promise<KubernetesLeader> {
     return new KubernetesLeader(term, pki, await Grants.load(term.state));
   }
 
-  private constructor(term: Term, { cluster }: Pki, grants: Grants) {
+  private constructor(term: Term, pki: Watchable<Pki>, grants: Grants) {
     this.#term = term;
-    this.members = new PodNetworkMembers(term, grants);
+    this.members = new PodNetworkMembers(
+      term,
+      grants,
+      derive(term.signal, [pki], () => pki.get().renewal),
+    );
     this.#names = new NodeNames(term.signal, term.state);
-    this.certifier = new Certifier(term.state, cluster, this.members, this.#names);
-    const identity = renewingIdentity(cluster, { commonName: "cairn:curator", organization: "system:masters" }, () =>
-      kubernetesLifetimeMs(term.state.configuration.get()),
+    this.certifier = new Certifier(term.state, pki, this.members, this.#names);
+    const identity = renewingIdentity(
+      () => pki.get().cluster,
+      { commonName: "cairn:curator", organization: "system:masters" },
+      () => kubernetesLifetimeMs(term.state.configuration.get()),
     );
     this.#connect = (servers) =>
       new KubernetesClient({
         servers: () => servers().map(({ address: host }) => ({ host, port: API_SERVER_PORT })),
-        ca: toPem(cluster.certificate),
+        ca: () => caBundle(pki.get().cluster.certificate, pki.get().otherClusterCas),
         identity,
       });
     this.api = this.#connect(() => this.#apiServers());

@@ -16,12 +16,14 @@ const TIDY_EVERY_MS = 60 * 60 * 1000;
 export class PodNetworkMembers {
   readonly #term: Term;
   readonly #grants: Grants;
+  readonly #renewal: Watchable<string>;
   readonly #members = new Map<string, PodNetworkMember>();
   /** The ID of the member that changed last. It is a new object each time, so that every change notifies. */
   readonly #changed = new Value({ nodeId: "" });
   readonly #barred = new Value<readonly string[]>([]);
 
-  constructor(term: Term, grants: Grants) {
+  constructor(term: Term, grants: Grants, renewal: Watchable<string>) {
+    this.#renewal = renewal;
     this.#term = term;
     this.#grants = grants;
     term.state.feed.subscribe(term.signal, "", (nodeId) => this.#review(nodeId));
@@ -58,7 +60,8 @@ export class PodNetworkMembers {
     const dirty = new Set(this.#members.keys());
     this.#changed.subscribe(signal, (change) => dirty.add(change.nodeId));
     let told: Init<KubernetesBriefing> | undefined;
-    for await (const _ of changes(signal, this.#changed, this.#barred, this.#term.state.secretConfiguration)) {
+    const { secretConfiguration } = this.#term.state;
+    for await (const _ of changes(signal, this.#changed, this.#barred, this.#renewal, secretConfiguration)) {
       const own = this.#members.get(nodeId);
       if (!own) throw notInKubernetes(nodeId);
       const briefing = this.#briefingFor(own);
@@ -123,7 +126,11 @@ export class PodNetworkMembers {
 
   #briefingFor({ worker, controller }: PodNetworkMember): Init<KubernetesBriefing> {
     const mirrors = this.#term.state.secretConfiguration.get().kubernetesConfig?.registryMirrors;
-    return { registryMirrors: worker ? mirrors : [], barredNodeIds: controller ? this.#barred.get() : [] };
+    return {
+      registryMirrors: worker ? mirrors : [],
+      barredNodeIds: controller ? this.#barred.get() : [],
+      renewal: worker ? this.#renewal.get() : "",
+    };
   }
 
   #review(nodeId: string): void {

@@ -1,4 +1,4 @@
-import { abortable, type Scope, untilAborted } from "cairn-os/plugin";
+import { abortable, type Scope, untilAborted, type Watchable } from "cairn-os/plugin";
 import { KubernetesRpc } from "cairn-os/plugin/messages";
 import { Code, RpcError } from "cairn-os/plugin/rpc";
 import type { Consensus } from "../consensus/api.ts";
@@ -30,7 +30,8 @@ function onFirstNeed({ signal, state }: Term, then: () => void): void {
 
 /** Serves the Kubernetes calls, but loads and makes nothing until one comes or a node has a Kubernetes role. */
 export function serveKubernetes(scope: Scope, consensus: Consensus, curator: Curator): KubernetesCluster {
-  const pki = async (): Promise<Pki> => (await import("./pki.ts")).loadPki(consensus.store("pki"));
+  const followed = oncePerTerm(async (own: Scope) => (await import("./pki.ts")).followPki(own, consensus.store("pki")));
+  const pki = (): Promise<Watchable<Pki>> => followed(scope);
   const leaderOf = oncePerTerm(async (term: Term): Promise<KubernetesLeader> => {
     const { KubernetesLeader } = await import("./leader.ts");
     return KubernetesLeader.open(term, await pki());
@@ -39,6 +40,10 @@ export function serveKubernetes(scope: Scope, consensus: Consensus, curator: Cur
   curator.serve(scope, KubernetesRpc, (term) => ({
     issueUserCertificate: async (request, { caller }) => (await leaderOf(term)).certifier.forUser(request, caller),
     issueWorkerCertificates: async (request, { caller }) => (await leaderOf(term)).certifier.forWorker(request, caller),
+    async getAuthorities() {
+      const { cluster, otherClusterCas } = (await pki()).get();
+      return { caCertificates: [cluster.certificate, ...otherClusterCas] };
+    },
     async listDeprecatedApis(_request, { signal }) {
       const isUsed = [...term.state.records.values()].some(({ node }) => holdsKubernetes(node));
       return { apis: isUsed ? await (await leaderOf(term)).deprecatedApis(signal) : [] };

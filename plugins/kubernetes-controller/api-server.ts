@@ -6,6 +6,7 @@ import { nextChange, restartOnChange, runProcess, type Scope, sleep, type Value 
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { familyOf } from "cairn-os/plugin/network";
 import { egressEnvironment, egressOf } from "../cairn-machine/api.ts";
+import type { Consensus } from "../consensus/api.ts";
 import { isRenewalDue, type KubernetesClient, RENEWAL_CHECK_MS, runProgram } from "../kubernetes-client/api.ts";
 import type { Pki } from "../kubernetes-cluster/api.ts";
 import { CLUSTER_DOMAIN } from "../kubernetes-names/api.ts";
@@ -17,7 +18,8 @@ import {
   serviceRangesOf,
 } from "../kubernetes-node/api.ts";
 import { type ApiServerSettings, AUDIT_LOG, apiServerArguments } from "./arguments.ts";
-import { identitiesOf, type Paths, writeIdentities, writePolicies } from "./files.ts";
+import { identitiesOf, type Paths, writeIdentities, writeKeyFiles, writePolicies } from "./files.ts";
+import type { ControllerKeys } from "./keys.ts";
 import { restartAfter } from "./planned-restart.ts";
 import settings from "./settings.ts";
 
@@ -30,7 +32,8 @@ export interface ApiServerParts {
   readonly node: PrivilegedNode;
   readonly place: KubernetesNode;
   readonly path: Paths;
-  readonly pki: Pki;
+  readonly keys: ControllerKeys;
+  readonly consensus: Pick<Consensus, "beforeRestart">;
   readonly client: KubernetesClient;
   readonly status: Value<{ ready: boolean }>;
   readonly oomScore: number;
@@ -38,7 +41,12 @@ export interface ApiServerParts {
 }
 
 /** Resolves once the certificates are there. The programs notice new ones by themselves. */
-async function keepCertified(scope: Scope, { node, place, path, pki }: ApiServerParts, address: string): Promise<void> {
+async function keepCertified(
+  scope: Scope,
+  { node, place, path }: ApiServerParts,
+  pki: Pki,
+  address: string,
+): Promise<void> {
   const lifetimeMs = (): number => kubernetesLifetimeMs(node.view.get()?.configuration);
   const wantedNames = (): string[] => {
     const configuration = node.view.get()?.configuration;
@@ -69,11 +77,12 @@ async function followAuditLog(scope: Scope): Promise<never> {
 }
 
 export function runApiServer(scope: Scope, parts: ApiServerParts): void {
-  const { node, place, path, client, status, oomScore } = parts;
+  const { node, place, path, keys, consensus, client, status, oomScore } = parts;
   const read = () => {
     const [configuration, address] = [node.view.get()?.configuration, node.status.get().externalAddress];
     const { names: _, ...given } = settings.read(configuration).api_server;
-    return address ? { ...given, address, gates: featureGatesOf(configuration), egress: egressOf(node) } : undefined;
+    const further = { gates: featureGatesOf(configuration), egress: egressOf(node), keys: keys.wanted.get().digest };
+    return address ? { ...given, ...further, address } : undefined;
   };
   const isAudited = {
     sources: [node.view],
@@ -89,22 +98,38 @@ export function runApiServer(scope: Scope, parts: ApiServerParts): void {
     await sleep(signal, HAND_OVER_MS);
     isLeaving = false;
   };
-  restartAfter(scope, "api-server", { sources: [node.status, node.view], read }, leave, async (own, input) => {
-    servedAt = input.address;
-    await Promise.all([keepCertified(own, parts, input.address), writePolicies(path, input)]);
-    // The address that it advertises must be of the first service range's family.
-    const address = familyOf(input.address) === 4 ? input.address : place.gateway;
-    const serviceRange = serviceRangesOf(place).join();
-    await runProgram(own, {
-      command: "kube-apiserver",
-      args: apiServerArguments(path, { ...input, address, serviceRange, etcd: parts.etcd() }),
-      env: await egressEnvironment(input.egress, path("trusted-cas"), NEVER_PROXIED),
-      oomScore,
-      // The API server gets priority, because its clients lose their leases when it is slow, and their restarts make it
-      // slower.
-      nice: -5,
-      probe: (signal) => client.check(signal, "/readyz"),
-      onReadiness: (ready) => status.set({ ready: ready && !isLeaving }),
-    });
-  });
+  consensus.beforeRestart(scope, () => leave(scope));
+  restartAfter(
+    scope,
+    "api-server",
+    { sources: [node.status, node.view, keys.wanted], read },
+    leave,
+    async (own, input) => {
+      servedAt = input.address;
+      const pki = keys.wanted.get();
+      await Promise.all([
+        writeKeyFiles(path, pki),
+        keepCertified(own, parts, pki, input.address),
+        writePolicies(path, input),
+      ]);
+      keys.written.set(pki);
+      // The address that it advertises must be of the first service range's family.
+      const address = familyOf(input.address) === 4 ? input.address : place.gateway;
+      const serviceRange = serviceRangesOf(place).join();
+      await runProgram(own, {
+        command: "kube-apiserver",
+        args: apiServerArguments(path, { ...input, address, serviceRange, etcd: parts.etcd() }),
+        env: await egressEnvironment(input.egress, path("trusted-cas"), NEVER_PROXIED),
+        oomScore,
+        // The API server gets priority, because its clients lose their leases when it is slow, and their restarts make it
+        // slower.
+        nice: -5,
+        probe: (signal) => client.check(signal, "/readyz"),
+        onReadiness(ready) {
+          status.set({ ready: ready && !isLeaving });
+          if (ready) keys.isReady("api-server", pki.digest);
+        },
+      });
+    },
+  );
 }

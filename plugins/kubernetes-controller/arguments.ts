@@ -116,7 +116,7 @@ export function controllerManagerArguments(path: Paths, tuning: Tuning = {}): st
     "use-service-account-credentials": true,
     "service-account-private-key-file": path("service-accounts.key"),
     "root-ca-file": path("ca.crt"),
-    "cluster-signing-cert-file": path("ca.crt"),
+    "cluster-signing-cert-file": path("issuer.crt"),
     "cluster-signing-key-file": path("ca.key"),
     "flex-volume-plugin-dir": "/var/lib/kubernetes/volume-plugins",
     ...tuned(tuning),

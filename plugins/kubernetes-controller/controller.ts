@@ -2,9 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import { derive, type Runnable, type Scope, Value, watch } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { writeAtomically } from "cairn-os/plugin/files";
-import { toPem } from "cairn-os/plugin/pki";
 import type { Consensus } from "../consensus/api.ts";
-import { KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
+import { caBundle, KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
 import type { KubernetesCluster } from "../kubernetes-cluster/api.ts";
 import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
 import { type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
@@ -13,12 +12,14 @@ import { runApiServer } from "./api-server.ts";
 import { PORTS } from "./arguments.ts";
 import { openGate } from "./authorization-webhook.ts";
 import { ElectedProgram } from "./elected-programs.ts";
-import { LOOPBACK, type Paths, pathsIn, writeFixedFiles } from "./files.ts";
+import { LOOPBACK, type Paths, pathsIn } from "./files.ts";
+import { ControllerKeys } from "./keys.ts";
 import { authorizationConfiguration } from "./policies.ts";
 import { keepRbac } from "./rbac.ts";
 
 /** When memory runs out, these programs are killed after every pod, and before the kubelet and etcd. */
 const OOM_SCORE = -998;
+const ELECTED = ["controller-manager", "scheduler"] as const;
 
 export interface ControllerNeeds {
   readonly node: PrivilegedNode;
@@ -50,45 +51,52 @@ export async function runController(
   directory: string,
 ): Promise<KubernetesApi> {
   await consensus.running(scope.signal);
-  const [path, pki] = [pathsIn(directory), await cluster.pki()];
-  await Promise.all([writeFixedFiles(path, pki), keepAuthorization(scope, path, place)]);
+  const [path, keys] = [pathsIn(directory), new ControllerKeys(await cluster.pki())];
+  await keepAuthorization(scope, path, place);
 
-  const ca = toPem(pki.cluster.certificate);
+  const issuer = () => keys.written.get().cluster;
+  const ca = (): string => caBundle(issuer().certificate, keys.written.get().otherClusterCas);
   const lifetimeMs = (): number => kubernetesLifetimeMs(node.view.get()?.configuration);
   const status = new Value({ ready: false }, isDeepStrictEqual);
   const client = new KubernetesClient({
     servers: () => [{ host: LOOPBACK, port: API_SERVER_PORT }],
     ca,
-    identity: renewingIdentity(
-      pki.cluster,
-      { commonName: "cairn:controller", organization: "system:masters" },
-      lifetimeMs,
-    ),
+    identity: renewingIdentity(issuer, { commonName: "cairn:controller", organization: "system:masters" }, lifetimeMs),
   });
   scope.defer(() => client.close());
 
   const etcd = () => consensus.endpoint("kubernetes");
-  runApiServer(scope, { node, place, path, pki, client, status, etcd, oomScore: OOM_SCORE });
+  runApiServer(scope, { node, place, path, keys, consensus, client, status, etcd, oomScore: OOM_SCORE });
   // Kubernetes lets this group read metrics, and nothing else of note.
   const reader = renewingIdentity(
-    pki.cluster,
+    issuer,
     { commonName: "cairn:metrics", organization: "system:monitoring" },
     lifetimeMs,
   );
   for (const [name, port] of Object.entries({ apiserver: API_SERVER_PORT, ...PORTS })) {
     node.metrics.passThrough(scope, `kube-${name}`, async () => {
       const { certificate: cert, key } = await reader();
-      return { protocol: "https:", host: LOOPBACK, port, ca, cert, key };
+      return { protocol: "https:", host: LOOPBACK, port, ca: ca(), cert, key };
     });
   }
-  const api = { status, client };
+  const api = { status, client, keys: keys.written };
   const hasOtherControllers = (): boolean =>
     place.members.get().some(({ nodeId, controller }) => controller && nodeId !== node.id);
-  const elected = { view: node.view, path, ca, oomScore: OOM_SCORE, api, metricsReader: reader, hasOtherControllers };
-  for (const name of ["controller-manager", "scheduler"] as const) {
+  const elected = {
+    view: node.view,
+    path,
+    ca,
+    keys,
+    oomScore: OOM_SCORE,
+    api,
+    metricsReader: reader,
+    hasOtherControllers,
+  };
+  for (const name of ELECTED) {
     const program = new ElectedProgram(scope, name, elected);
     onDrain((own) => program.handOver(own));
   }
+  scope.run("keys", (own) => keys.follow(own, node, consensus, ["api-server", ...ELECTED]));
   scope.run("rbac", (own) => keepRbac(own, api));
   return api;
 }

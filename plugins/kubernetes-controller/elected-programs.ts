@@ -8,6 +8,7 @@ import { featureGatesOf } from "../kubernetes-node/api.ts";
 import type { KubernetesApi } from "./api.ts";
 import { controllerManagerArguments, PORTS, schedulerArguments, type Tuning } from "./arguments.ts";
 import { LOOPBACK, type Paths } from "./files.ts";
+import type { ControllerKeys } from "./keys.ts";
 import { Lease } from "./lease.ts";
 import { restartAfter } from "./planned-restart.ts";
 import { schedulerConfiguration } from "./policies.ts";
@@ -20,12 +21,13 @@ const RELEASE_MS = 15_000;
 const SUCCESSOR_MS = 10_000;
 const LOOK_AGAIN_MS = 250;
 
-type Input = Tuning & { readonly configuration?: Document | undefined };
+type Input = Tuning & { readonly configuration?: Document | undefined; readonly keys: string };
 
 export interface ElectedOptions {
   readonly view: PrivilegedNode["view"];
   readonly path: Paths;
-  readonly ca: string;
+  readonly keys: ControllerKeys;
+  ca(): string;
   readonly oomScore: number;
   readonly api: Pick<KubernetesApi, "status" | "client">;
   metricsReader(): Promise<Identity>;
@@ -47,13 +49,16 @@ export class ElectedProgram {
     const read = (): Input => {
       const configuration = options.view.get()?.configuration;
       const { scheduler, controller_manager } = settings.read(configuration);
-      return { ...(name === "scheduler" ? scheduler : controller_manager), gates: featureGatesOf(configuration) };
+      const given = name === "scheduler" ? scheduler : controller_manager;
+      return { ...given, gates: featureGatesOf(configuration), keys: options.keys.written.get().digest };
     };
     const noteHolder = async ({ signal }: Scope): Promise<void> => {
       const asking = withDeadline(signal, ASK_MS, "the lease", (limited) => this.#holderIfOwn(limited));
       this.#formerHolder = await asking.catch(() => this.#formerHolder);
     };
-    const inputs = { sources: [options.view], read };
+    // With new keys the API server restarts first, and the question would then go unanswered.
+    options.keys.wanted.subscribe(scope.signal, () => void noteHolder(scope));
+    const inputs = { sources: [options.view, options.keys.written], read };
     this.#child = restartAfter(scope, name, inputs, noteHolder, (own, input) => this.#run(own, input));
   }
 
@@ -79,7 +84,7 @@ export class ElectedProgram {
   /** The lease names its holder by a hostname, which two nodes may share, so the program is asked whether it leads. */
   async #holderIfOwn(signal: AbortSignal): Promise<string> {
     const { certificate: cert, key } = await this.#options.metricsReader();
-    const reader = createSecureContext({ ca: this.#options.ca, cert, key });
+    const reader = createSecureContext({ ca: this.#options.ca(), cert, key });
     // The program asks the API server who may read. That fails once if it finds just then that its certificate is new.
     const read = () => readEndpoint(signal, this.#url("/metrics"), reader).catch(ignoring(500));
     const metrics = await poll(signal, LOOK_AGAIN_MS, read);
@@ -95,17 +100,18 @@ export class ElectedProgram {
   }
 
   async #run(scope: Scope, input: Input): Promise<never> {
-    const { path, ca, oomScore, api } = this.#options;
+    const { path, ca, keys, oomScore, api } = this.#options;
     // If it started earlier, the program would only wait for the API server and slow that server's start.
     await until(scope.signal, api.status, ({ ready }) => ready);
     if (this.#formerHolder) await this.#lease.release(scope.signal, this.#formerHolder).catch(() => {});
     // The lease is read before the program starts, so that the program's taking it counts as a renewal.
     this.#lease.forget();
     await this.#lease.holder(scope.signal).catch(() => {});
-    const trust = createSecureContext({ ca });
+    const trust = createSecureContext({ ca: ca() });
     let hasWorked = this.#name === "scheduler";
     const probe = async (signal: AbortSignal): Promise<void> => {
       await checkHealth(signal, this.#url("/healthz"), trust);
+      keys.isReady(this.#name, input.keys);
       await this.#lease.check(signal);
       // In a new cluster, no pod is admitted until some controller manager has made this service account.
       if (!hasWorked) await api.client.get(signal, "/api/v1/namespaces/default/serviceaccounts/default");

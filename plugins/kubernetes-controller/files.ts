@@ -1,10 +1,9 @@
-import { createPublicKey } from "node:crypto";
 import { rm } from "node:fs/promises";
 import { isIP } from "node:net";
 import { join } from "node:path";
 import { writeAtomically } from "cairn-os/plugin/files";
 import { type Profile, toPem } from "cairn-os/plugin/pki";
-import { identityFile, makeIdentity, programKubeconfig } from "../kubernetes-client/api.ts";
+import { caBundle, identityFile, makeIdentity, programKubeconfig } from "../kubernetes-client/api.ts";
 import type { Pki } from "../kubernetes-cluster/api.ts";
 import { AGGREGATOR, API_SERVER_NAME, API_SERVER_PORT, CLUSTER_DOMAIN } from "../kubernetes-names/api.ts";
 import { firstAddress } from "../kubernetes-node/api.ts";
@@ -23,7 +22,7 @@ type Identities = Record<"api-server" | "kubelet-client" | "aggregator" | "contr
 type FileName =
   | `${keyof Identities}.pem`
   | `${"controller-manager" | "scheduler" | "gate"}.kubeconfig`
-  | `${"ca" | "aggregation-ca"}.crt`
+  | `${"ca" | "issuer" | "aggregation-ca"}.crt`
   | `${"ca" | "service-accounts"}.key`
   | "service-accounts.pub"
   | `${"admission" | "audit" | "authentication" | "authorization" | "encryption" | "scheduler"}.json`
@@ -78,23 +77,28 @@ export async function writeIdentities(
       identities[name],
       lifetimeMs,
     );
-    await writeAtomically(path(`${name}.pem`), identityFile(identity));
+    const chain = name === "api-server" ? pki.crossCertificates.map(toPem).join("") : "";
+    await writeAtomically(
+      path(`${name}.pem`),
+      identityFile({ ...identity, certificate: identity.certificate + chain }),
+    );
     certificate = identity.certificate;
   }
   return certificate;
 }
 
-/** The files that never change. */
-export async function writeFixedFiles(path: Paths, pki: Pki): Promise<void> {
+/** The files that only a rotation changes. */
+export async function writeKeyFiles(path: Paths, pki: Pki): Promise<void> {
   const kubeconfig = (identity: FileName): string =>
     programKubeconfig(`https://${LOOPBACK}:${API_SERVER_PORT}`, path("ca.crt"), path(identity));
   const files: [FileName, string | Buffer][] = [
-    ["ca.crt", toPem(pki.cluster.certificate)],
+    ["ca.crt", caBundle(pki.cluster.certificate, pki.otherClusterCas)],
+    ["issuer.crt", toPem(pki.cluster.certificate)],
     ["ca.key", pki.cluster.keys.privateKey.export({ format: "pem", type: "pkcs8" })],
-    ["aggregation-ca.crt", toPem(pki.aggregation.certificate)],
+    ["aggregation-ca.crt", caBundle(pki.aggregation.certificate, pki.otherAggregationCas)],
     ["service-accounts.key", pki.serviceAccountKey],
-    ["service-accounts.pub", createPublicKey(pki.serviceAccountKey).export({ format: "pem", type: "spki" })],
-    ["encryption.json", JSON.stringify(encryptionConfiguration(pki.encryptionKey))],
+    ["service-accounts.pub", pki.serviceAccountPublicKeys.join("")],
+    ["encryption.json", JSON.stringify(encryptionConfiguration(pki.encryptionKeys))],
     ["controller-manager.kubeconfig", kubeconfig("controller-manager.pem")],
     ["scheduler.kubeconfig", kubeconfig("scheduler.pem")],
   ];

@@ -1,6 +1,6 @@
 // Runs Kubernetes' API server, controller manager and scheduler, and keeps only audit logs on disk. api-server.ts
 // runs the first, and elected-programs.ts the other two. arguments.ts, files.ts and policies.ts make their configuration,
-// and rbac.ts keeps Cairn's own roles and bindings.
+// rbac.ts keeps Cairn's own roles and bindings, and keys.ts follows a rotation.
 
 import { definePlugin } from "cairn-os/plugin";
 import { PrivilegedNode } from "cairn-os/plugin/control-plane";

@@ -63,12 +63,15 @@ export function schedulerConfiguration(given: Document, kubeconfig: string): obj
   };
 }
 
-export function encryptionConfiguration(key: Uint8Array): object {
-  const secretbox = { keys: [{ name: "cairn-1", secret: Buffer.from(key).toString("base64") }] };
+/** Every key has the same name, which the first release expects. The API server tries each key of that name in turn. */
+export function encryptionConfiguration(keys: readonly Uint8Array[]): object {
+  const providers = keys.map((key) => ({
+    secretbox: { keys: [{ name: "cairn-1", secret: Buffer.from(key).toString("base64") }] },
+  }));
   return {
     apiVersion: API_SERVER_CONFIG,
     kind: "EncryptionConfiguration",
-    resources: [{ resources: ["secrets"], providers: [{ secretbox }] }],
+    resources: [{ resources: ["secrets"], providers }],
   };
 }
 

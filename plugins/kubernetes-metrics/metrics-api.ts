@@ -13,10 +13,9 @@ import {
   writeAtomically,
 } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
-import { toPem } from "cairn-os/plugin/pki";
 import { messageOf } from "cairn-os/plugin/text";
-import { identityFile, RENEWAL_CHECK_MS, renewingIdentity, runAgent } from "../kubernetes-client/api.ts";
-import type { KubernetesCluster, Pki } from "../kubernetes-cluster/api.ts";
+import { caBundle, identityFile, RENEWAL_CHECK_MS, renewingIdentity, runAgent } from "../kubernetes-client/api.ts";
+import type { KubernetesCluster } from "../kubernetes-cluster/api.ts";
 import type { KubernetesApi } from "../kubernetes-controller/api.ts";
 import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
 import { addressForPods, type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
@@ -45,28 +44,39 @@ interface Context {
 const ownAddress = (place: KubernetesNode): string | undefined =>
   place.hasOwnCni ? place.addresses.get()[0] : place.gateway;
 
-/** Runs the server once the API server is ready, and restarts it with each new certificate. */
-async function runServer(scope: Scope, { node, place, api, directories }: Context, pki: Pki): Promise<never> {
+/** Runs the server once the API server is ready, and restarts it with each new certificate or CA. */
+async function runServer(scope: Scope, { node, place, api, directories }: Context): Promise<never> {
   const path = (name: string): string => join(directories.runtime, name);
   const server = { host: "127.0.0.1", port: API_SERVER_PORT };
   const access = { server, caFile: path("ca.crt"), identityFile: path("server.pem") };
   const aggregationCaFile = path("aggregation-ca.crt");
-  await writeAtomically(access.caFile, toPem(pki.cluster.certificate));
-  await writeAtomically(aggregationCaFile, toPem(pki.aggregation.certificate));
   await until(scope.signal, api.status, ({ ready }) => ready);
   const profile = { commonName: USER, dnsNames: [`${SERVICE.name}.${SERVICE.namespace}.svc`] };
-  const identity = renewingIdentity(pki.cluster, profile, () => kubernetesLifetimeMs(node.view.get()?.configuration));
-  const current = new Value(await identity());
+  const identity = renewingIdentity(
+    () => api.keys.get().cluster,
+    profile,
+    () => kubernetesLifetimeMs(node.view.get()?.configuration),
+  );
+  const files = async (): Promise<Record<string, string>> => {
+    const { cluster, otherClusterCas, aggregation, otherAggregationCas } = api.keys.get();
+    return {
+      [access.caFile]: caBundle(cluster.certificate, otherClusterCas),
+      [aggregationCaFile]: caBundle(aggregation.certificate, otherAggregationCas),
+      [access.identityFile]: identityFile(await identity()),
+    };
+  };
+  const current = new Value(await files());
   const read = () => {
     const address = ownAddress(place);
     return address ? { address, made: current.get() } : undefined;
   };
   restartOnChange(scope, "server", { sources: [current, place.addresses], read }, async (own, { address, made }) => {
     const settings: ServerSettings = { access, address, aggregationCaFile };
-    await writeAtomically(access.identityFile, identityFile(made));
+    for (const [file, content] of Object.entries(made)) await writeAtomically(file, content);
     await runAgent(own, { program, path: path("server.cjs"), settings, oomScore: OOM_SCORE });
   });
-  for (scope.healthy(); ; current.set(await identity())) await nextChange(scope.signal, [node.view], RENEWAL_CHECK_MS);
+  for (scope.healthy(); ; current.set(await files()))
+    await nextChange(scope.signal, [node.view, api.keys], RENEWAL_CHECK_MS);
 }
 
 /** The addresses of the controllers whose servers answer. One of an older version has none. */
@@ -81,13 +91,18 @@ async function servingAddresses(signal: AbortSignal, place: KubernetesNode): Pro
   return (await Promise.all(answering)).flat();
 }
 
-async function keepRegistered(scope: Scope, context: Context, ca: string, state: Value<Registration>): Promise<void> {
+async function keepRegistered(
+  scope: Scope,
+  context: Context,
+  ca: () => string,
+  state: Value<Registration>,
+): Promise<void> {
   const { place, api, config } = context;
   const { signal } = scope;
   const look = async (): Promise<string | undefined> => {
     const addresses = config.isOn ? await servingAddresses(signal, place) : [];
     if (config.isOn && !addresses.includes(ownAddress(place) ?? "")) return "this controller's server does not answer";
-    const registration = await register(signal, api.client, ca, addresses);
+    const registration = await register(signal, api.client, ca(), addresses);
     state.set(registration);
     return registration.by === "cairn" ? registration.fault : undefined;
   };
@@ -116,16 +131,16 @@ async function keepRegistered(scope: Scope, context: Context, ca: string, state:
 export async function runMetricsApi(scope: Scope, context: Context): Promise<void> {
   const { node, place, cluster, api, config, onDrain } = context;
   const pki = await cluster.pki();
-  const ca = toPem(pki.cluster.certificate);
+  const ca = (): string => caBundle(pki.get().cluster.certificate, pki.get().otherClusterCas);
   const state = new Value<Registration>({ by: "nobody" });
   const registration = scope.run("registration", (own) => keepRegistered(own, context, ca, state));
   if (!config.isOn) return;
-  const server = scope.run("api", (own) => runServer(own, context, pki));
+  const server = scope.run("api", (own) => runServer(own, context));
   onDrain(async ({ signal }) => {
     await Promise.all([registration.stop(), server.stop()]);
     if (!api.status.get().ready) return;
     await withDeadline(signal, WITHDRAWAL_MS, "the metrics API's withdrawal", async (limited) =>
-      register(limited, api.client, ca, await servingAddresses(limited, place)),
+      register(limited, api.client, ca(), await servingAddresses(limited, place)),
     );
   });
   node.reports.addStatus(scope, () => ({ "registered by": state.get().by }));

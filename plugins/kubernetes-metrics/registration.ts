@@ -63,7 +63,7 @@ const apiServiceOf = (ca: string): ManagedObject => ({
 });
 
 interface ApiService {
-  readonly spec: { readonly service?: { readonly name: string } };
+  readonly spec: { readonly service?: { readonly name: string }; readonly caBundle?: string };
   readonly status?: { readonly conditions?: readonly { readonly status: string; readonly message?: string }[] };
 }
 
@@ -90,7 +90,8 @@ export async function register(
     listed?.endpoints?.flatMap((endpoint) => endpoint.addresses),
     addresses,
   );
-  if (available?.status === "True" && isListed) return { by: "cairn", fault: undefined };
+  const hasCas = found?.spec.caBundle === Buffer.from(ca).toString("base64");
+  if (available?.status === "True" && isListed && hasCas) return { by: "cairn", fault: undefined };
   for (const object of [...SUPPORT, endpointsOf(addresses), slice, apiService]) await restore(signal, api, object);
   return { by: "cairn", fault: available?.message ?? "it is being registered" };
 }

@@ -41,3 +41,6 @@ export const MAX_IMAGE_ARCHIVE_BYTES = 16 * 2 ** 30;
 
 /** The default lifetime of the certificates of Kubernetes' programs. */
 export const DEFAULT_LIFETIME_SECONDS = 90 * 86_400;
+
+/** The names under which controllers and workers report what they use of Kubernetes' keys. */
+export const KEY_PROOFS = { controller: "kubernetes-controller", worker: "kubernetes-worker" } as const;

@@ -6,6 +6,7 @@ import { KubernetesRpc, StoredWorker, type WorkerCertificates } from "cairn-os/p
 import { expiryMs, toPem } from "cairn-os/plugin/pki";
 import { messageOf } from "cairn-os/plugin/text";
 import {
+  caBundle,
   generateKey,
   type Identity,
   identityFile,
@@ -13,7 +14,7 @@ import {
   publicInfo,
   RENEWAL_CHECK_MS,
 } from "../kubernetes-client/api.ts";
-import { kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
+import { type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
 import type { WorkerPaths } from "./paths.ts";
 
 const FORMAT_VERSION = 1;
@@ -25,6 +26,9 @@ export interface Certified {
   readonly ca: string;
   readonly kubelet: Identity;
   readonly network: Identity;
+  /** See StoredWorker and WorkerCertificates. */
+  readonly renewal: string;
+  readonly tokenKeyId: string;
 }
 
 export const workerFile = ({ stored }: WorkerPaths): StateFile<StoredWorker> =>
@@ -45,19 +49,19 @@ export function needsCertificates(
 }
 
 async function render(paths: WorkerPaths, stored: StoredWorker, certificates: WorkerCertificates): Promise<Certified> {
-  const ca = toPem(certificates.caCertificate);
+  const ca = caBundle(certificates.caCertificate, certificates.otherCaCertificates);
   const kubelet = { certificate: toPem(certificates.kubeletCertificate), key: stored.kubeletKey };
   const network = { certificate: toPem(certificates.networkCertificate), key: stored.networkKey };
   await writeAtomically(paths.ca, ca);
   await writeAtomically(paths.kubeletIdentity, identityFile(kubelet));
   await writeAtomically(paths.networkIdentity, identityFile(network));
-  return { ca, kubelet, network };
+  return { ca, kubelet, network, renewal: stored.renewal, tokenKeyId: certificates.tokenKeyId };
 }
 
-/** Starts from the stored certificates, and renews them before they expire. The programs reread their files. */
+/** Starts from the stored certificates, and renews them before they expire and when a rotation asks for it. */
 export async function keepCertified(
   scope: Scope,
-  node: PrivilegedNode,
+  { node, place }: { readonly node: PrivilegedNode; readonly place: Pick<KubernetesNode, "briefing"> },
   paths: WorkerPaths,
   stored: StoredWorker,
   certified: Value<Certified | undefined>,
@@ -75,15 +79,17 @@ export async function keepCertified(
   for (let told = ""; ; ) {
     let fault = "they have expired already; check the clocks of this node and of the leader";
     try {
-      if (isNeeded()) {
+      const { renewal } = place.briefing.get();
+      if (isNeeded() || renewal !== stored.renewal) {
         const certificates = await node.curator.unary(KubernetesRpc.issueWorkerCertificates, request, {
           signal,
           timeoutMs: CALL_MS,
         });
-        await workerFile(paths).write(Object.assign(StoredWorker.create(stored), { certificates }));
-        certified.set(await render(paths, stored, certificates));
+        const renewed = Object.assign(StoredWorker.create(stored), { certificates, renewal });
+        await workerFile(paths).write(renewed);
+        certified.set(await render(paths, renewed, certificates));
         // This comes last, so that a failure above leaves the renewal due.
-        stored.certificates = certificates;
+        Object.assign(stored, { certificates, renewal });
         told = "";
       }
     } catch (error) {
@@ -94,6 +100,7 @@ export async function keepCertified(
     }
     if (isUsable()) scope.healthy();
     else scope.problem(`the worker has no valid certificates: ${fault}`);
-    await nextChange(signal, [node.view, node.curator.leader], isUsable() ? RENEWAL_CHECK_MS : RETRY_MS);
+    const isSettled = isUsable() && place.briefing.get().renewal === stored.renewal;
+    await nextChange(signal, [node.view, node.curator.leader, place.briefing], isSettled ? RENEWAL_CHECK_MS : RETRY_MS);
   }
 }

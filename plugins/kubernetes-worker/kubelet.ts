@@ -7,6 +7,7 @@ import { checkHealth, flags, runProgram } from "../kubernetes-client/api.ts";
 import { CLUSTER_DOMAIN, CONTROLLER_ROLE, NODE_ID_LABEL } from "../kubernetes-names/api.ts";
 import { featureGatesOf, type KubernetesNode, kubernetesSettings, taintsIn } from "../kubernetes-node/api.ts";
 import type { Certified } from "./certificates.ts";
+import type { ReadyPrograms } from "./key-proof.ts";
 import { CONTAINERD_SOCKET, KUBELET_ROOT, POD_LOGS, type WorkerPaths } from "./paths.ts";
 import settings from "./settings.ts";
 
@@ -77,6 +78,7 @@ interface KubeletInputs {
   readonly certified: Watchable<Certified | undefined>;
   /** Counts the deletions of the Node object: see registration.ts. */
   readonly deletions: Watchable<number>;
+  readonly ready: ReadyPrograms;
 }
 
 /**
@@ -89,7 +91,7 @@ export function runKubelet(
   node: PrivilegedNode,
   paths: WorkerPaths,
   place: KubernetesNode,
-  { containerd, certified, deletions }: KubeletInputs,
+  { containerd, certified, deletions, ready }: KubeletInputs,
 ): Pick<Child, "stop"> {
   const read = () => {
     const [addresses, roles] = [place.addresses.get(), node.facts.get()?.roles];
@@ -99,6 +101,7 @@ export function runKubelet(
       addresses,
       reservedMiB: reservedMemory(roles, totalmem() / 2 ** 20),
       certificate,
+      renewal: certified.get()?.renewal,
       deletions: deletions.get(),
       given: settings.read(configuration).kubelet.configuration,
       gates: featureGatesOf(configuration),
@@ -108,7 +111,7 @@ export function runKubelet(
     scope,
     "kubelet",
     { sources: [place.addresses, node.facts, node.view, certified, deletions], read },
-    async (own, { addresses, reservedMiB, given, gates }) => {
+    async (own, { addresses, reservedMiB, given, gates, renewal }) => {
       // These count only when the Node object is made. From then on the leader keeps them.
       const registerWithTaints = taintsIn(kubernetesSettings.read(node.view.get()?.configuration).taints);
       // The kubelet keeps pods out of the reserve. This also keeps them from pushing the system's programs out of the
@@ -122,7 +125,7 @@ export function runKubelet(
           registerWithTaints,
         }),
       );
-      await until(own.signal, containerd, (ready) => ready);
+      await until(own.signal, containerd, Boolean);
       await runProgram(own, {
         command: "kubelet",
         args: flags({
@@ -134,6 +137,7 @@ export function runKubelet(
           ...(gates && { "feature-gates": gates }),
         }),
         probe: (signal) => checkHealth(signal, `http://127.0.0.1:${HEALTH_PORT}/healthz`),
+        onReadiness: (isReady) => isReady && ready.kubelet.set(renewal),
       });
     },
   );

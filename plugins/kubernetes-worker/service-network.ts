@@ -1,9 +1,11 @@
 // kube-proxy, which makes Services' addresses work on a worker.
 
-import { execute, restartOnChange, type Scope } from "cairn-os/plugin";
+import { execute, restartOnChange, type Scope, type Watchable } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { checkHealth, flags, runProgram } from "../kubernetes-client/api.ts";
 import { featureGatesOf, type KubernetesNode, kubernetesSettings } from "../kubernetes-node/api.ts";
+import type { Certified } from "./certificates.ts";
+import type { ReadyPrograms } from "./key-proof.ts";
 import type { WorkerPaths } from "./paths.ts";
 import { PROXY_HEALTH_PORT, PROXY_METRICS_PORT } from "./ports.ts";
 
@@ -23,20 +25,29 @@ function localTraffic({
   return { "detect-local-mode": "InterfaceNamePrefix", "pod-interface-name-prefix": "veth" };
 }
 
-export function runProxy(scope: Scope, node: PrivilegedNode, paths: WorkerPaths, place: KubernetesNode): void {
+export function runProxy(
+  scope: Scope,
+  node: PrivilegedNode,
+  paths: WorkerPaths,
+  place: KubernetesNode,
+  { certified, ready }: { certified: Watchable<Certified | undefined>; ready: ReadyPrograms },
+): void {
   const read = () => {
     const [address, configuration] = [node.status.get().externalAddress, node.view.get()?.configuration];
     const { kube_proxy: isOn } = kubernetesSettings.read(configuration);
-    return address ? { address, isOn, gates: featureGatesOf(configuration) } : undefined;
+    // kube-proxy reads its CAs only at its start, and its certificate every five minutes.
+    const { ca, renewal } = certified.get() ?? {};
+    return address ? { address, isOn, ca, renewal, gates: featureGatesOf(configuration) } : undefined;
   };
   restartOnChange(
     scope,
     "kube-proxy",
-    { sources: [node.status, node.view], read },
-    async (own, { address, isOn, gates }) => {
+    { sources: [node.status, node.view, certified], read },
+    async (own, { address, isOn, gates, renewal }) => {
       if (!isOn) {
         const input = PROXY_TABLES.map((table) => `add table ${table}\ndelete table ${table}\n`).join("");
         await execute(own, "nft", ["-f", "-"], { input });
+        ready.proxy.set(renewal);
         return own.done();
       }
       await runProgram(own, {
@@ -56,6 +67,7 @@ export function runProxy(scope: Scope, node: PrivilegedNode, paths: WorkerPaths,
           ...(node.sandbox && { "conntrack-max-per-core": 0 }),
         }),
         probe: (signal) => checkHealth(signal, `http://${PROXY_HEALTH}/livez`),
+        onReadiness: (isReady) => isReady && ready.proxy.set(renewal),
       });
     },
   );

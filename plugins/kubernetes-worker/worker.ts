@@ -15,6 +15,7 @@ import { runContainerd } from "./containerd.ts";
 import { runDns } from "./dns/dns.ts";
 import { exportMetrics } from "./exporters.ts";
 import { serveImageUploads } from "./image-upload.ts";
+import { proveKeys, type ReadyPrograms } from "./key-proof.ts";
 import { runKubelet } from "./kubelet.ts";
 import { bindDirectories, shadowTunables } from "./mounts.ts";
 import { watchReadiness } from "./node-readiness.ts";
@@ -47,7 +48,11 @@ async function openWorker(scope: Scope, { place, config, directories }: WorkerCo
   return fresh;
 }
 
-function clientsByHost(scope: Scope, ca: string, identity: () => Identity): (endpoint: Endpoint) => KubernetesClient {
+function clientsByHost(
+  scope: Scope,
+  ca: () => string,
+  identity: () => Identity,
+): (endpoint: Endpoint) => KubernetesClient {
   const clients = new Map<string, KubernetesClient>();
   scope.defer(() => {
     for (const client of clients.values()) client.close();
@@ -72,7 +77,7 @@ export async function runWorker(
   offer({ api, holdsPodsBack });
   const stored = await openWorker(scope, context);
   const certified = new Value<Certified | undefined>(undefined);
-  scope.run("certificates", (own) => keepCertified(own, node, paths, stored, certified));
+  scope.run("certificates", (own) => keepCertified(own, context, paths, stored, certified));
   const containerd = runContainerd(scope, paths, place, node);
   const server = `https://${formatEndpoint(BALANCER)}`;
   await Promise.all([
@@ -84,8 +89,9 @@ export async function runWorker(
   ]);
 
   const first = await until(scope.signal, certified, (current) => current);
-  const clientOf = clientsByHost(scope, first.ca, () => (certified.get() ?? first).kubelet);
-  const networkClientOf = clientsByHost(scope, first.ca, () => (certified.get() ?? first).network);
+  const ca = (): string => (certified.get() ?? first).ca;
+  const clientOf = clientsByHost(scope, ca, () => (certified.get() ?? first).kubelet);
+  const networkClientOf = clientsByHost(scope, ca, () => (certified.get() ?? first).network);
   const apiServers = (): Endpoint[] =>
     place.members
       .get()
@@ -104,8 +110,13 @@ export async function runWorker(
   await until(scope.signal, holdsPodsBack, (holds) => !holds);
   const deletions = new Notifier();
   scope.run("registration", (own) => countDeletions(own, node, place.nodeName, clientOf(BALANCER), deletions));
-  shutdown.startKubelet(() => runKubelet(scope, node, paths, place, { containerd, certified, deletions }));
-  runProxy(scope, node, paths, place);
+  const ready: ReadyPrograms = {
+    kubelet: new Value<string | undefined>(undefined),
+    proxy: new Value<string | undefined>(undefined),
+  };
+  shutdown.startKubelet(() => runKubelet(scope, node, paths, place, { containerd, certified, deletions, ready }));
+  runProxy(scope, node, paths, place, { certified, ready });
+  scope.run("keys", (own) => proveKeys(own, node.reports, certified, ready));
   exportMetrics(scope, node, paths);
   scope.run("standing", async (own) => {
     await watchReadiness(own, node, place, clientOf(BALANCER));

@@ -29,5 +29,7 @@ export {
   privateKeyPem,
   rawPublicKey,
 } from "../../lib/pki/identity.ts";
+export { areRelated, isOrSucceeds, isSignedInLineage, lineageAfter, originOf } from "../../lib/pki/lineage.ts";
+export { CA_KEY, OWNER_KEY } from "../../lib/pki/rotated-keys.ts";
 export { signStatement } from "../../lib/rpc/statement.ts";
 export { expiryMs, isDue, lookEveryMs, nodeLifetimeMs, userLifetimeMs } from "../../lib/settings/lifetimes.ts";

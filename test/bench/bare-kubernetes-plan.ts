@@ -2,12 +2,12 @@ import { randomBytes } from "node:crypto";
 import { mkdtemp, readdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { projectPath } from "../../image/project.ts";
-import { createAuthority } from "../../lib/pki/authority.ts";
 import { toPem } from "../../lib/pki/certificates.ts";
 import type { DriverName } from "../../local/cluster.ts";
 import { GATEWAY, plannedNic } from "../../local/record/address-plan.ts";
-import { generateKey, identityFile, makeIdentity, signingKeys } from "../../plugins/kubernetes-client/credentials.ts";
+import { generateKey, identityFile, makeIdentity } from "../../plugins/kubernetes-client/credentials.ts";
 import { programKubeconfig } from "../../plugins/kubernetes-client/programs.ts";
+import { makeAuthority, pkiOf } from "../../plugins/kubernetes-cluster/pki.ts";
 import {
   apiServerArguments,
   controllerManagerArguments,
@@ -16,8 +16,8 @@ import {
 import {
   identitiesOf,
   pathsIn,
-  writeFixedFiles,
   writeIdentities,
+  writeKeyFiles,
   writePolicies,
 } from "../../plugins/kubernetes-controller/files.ts";
 import { authorizationConfiguration } from "../../plugins/kubernetes-controller/policies.ts";
@@ -30,6 +30,7 @@ import { kubeletConfiguration } from "../../plugins/kubernetes-worker/kubelet.ts
 import { KUBELET_TUNABLES } from "../../plugins/kubernetes-worker/mounts.ts";
 import { workerPaths } from "../../plugins/kubernetes-worker/paths.ts";
 import { PAUSE_IMAGE } from "../../plugins/kubernetes-worker/pause-image.ts";
+import { KubernetesSecrets } from "../../proto/generated/index.ts";
 import { scratch } from "../harness/machines.ts";
 
 const words = (...lines: string[]): string[][] => lines.map((line) => line.split(" "));
@@ -43,10 +44,10 @@ export async function writeBareKubernetes(driver: DriverName) {
   const directory = await mkdtemp(join(scratch, "bare-"));
   const { address } = plannedNic(1, 0);
   const sandbox = driver === "sandbox";
-  const cluster = await createAuthority("Bare", signingKeys(generateKey()));
-  const aggregation = await createAuthority("Bare aggregation", signingKeys(generateKey()));
-  const pki = { cluster, aggregation, serviceAccountKey: generateKey(), encryptionKey: randomBytes(32) };
-  await writeFixedFiles(pathsIn(directory), pki);
+  const [cluster, aggregation] = [await makeAuthority("cluster"), await makeAuthority("aggregation")];
+  const keys = { cluster, aggregation, serviceAccountKey: generateKey(), encryptionKey: randomBytes(32) };
+  const pki = pkiOf(KubernetesSecrets.create(keys));
+  await writeKeyFiles(pathsIn(directory), pki);
   await writePolicies(pathsIn(directory));
   await writeIdentities(pathsIn(directory), pki, identitiesOf("bare", address, serviceRange));
   const written = (await readdir(directory)).map(async (name) => [
@@ -57,7 +58,7 @@ export async function writeBareKubernetes(driver: DriverName) {
   const directories = { persistent: "/var/bare", runtime: "/run/bare" };
   const [path, paths, dns] = [pathsIn("/run/bare"), workerPaths(directories), dnsPaths(directories)];
   const ca = toPem(cluster.certificate);
-  const identity = await makeIdentity(cluster, {
+  const identity = await makeIdentity(pki.cluster, {
     commonName: "bare",
     organization: "system:masters",
     addresses: [address],

@@ -45,7 +45,6 @@ export interface AddOptions {
 export class RunningCluster {
   /** An admin's client over all the machines. It follows the leader, and repeats a call that meets UNAVAILABLE. */
   readonly client: ClusterClient;
-  readonly context: Context;
   readonly #session: Session;
   readonly #channels: Channel[] = [];
 
@@ -58,7 +57,11 @@ export class RunningCluster {
   ) {
     this.#session = session;
     this.client = session.client;
-    this.context = session.context;
+  }
+
+  /** Its credentials change when the client has followed a rotation. */
+  get context(): Context {
+    return this.#session.context;
   }
 
   get #patience() {

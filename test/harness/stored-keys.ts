@@ -19,3 +19,8 @@ export async function keysNaming(cluster: RunningCluster, text: string): Promise
   const { kvs } = await withEtcd(cluster, (kv) => kv.range(all));
   return kvs.map(({ key }) => String(key)).filter((key) => key.includes(text));
 }
+
+/** By the key's whole name, with its namespace. */
+export async function storedValue(cluster: RunningCluster, key: string): Promise<Buffer> {
+  return (await withEtcd(cluster, (kv) => kv.range({ key: Buffer.from(key) }))).kvs[0].value;
+}

@@ -47,7 +47,9 @@ for (const file of ["stored", "kubeletIdentity"]) {
     const node = { view: new Value(null), curator: { unary, leader: new Value(undefined) } };
     const clear = await obstruct(paths[file]);
     const supervisor = new Supervisor({ logs: new LogTree() });
-    const child = supervisor.root.run("certificates", (scope) => keepCertified(scope, node, paths, stored, certified));
+    const child = supervisor.root.run("certificates", (scope) =>
+      keepCertified(scope, { node, place: { briefing: new Value({ renewal: "" }) } }, paths, stored, certified),
+    );
     t.teardown(() => child.stop());
     const state = () => supervisor.tree().find(({ name }) => name === "certificates");
     await waitFor("the first attempt", () => state().state !== "starting");

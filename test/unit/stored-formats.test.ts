@@ -57,7 +57,7 @@ for (const { version, path, read } of releases()) {
     t.equal(ledger.events()[0].action, "cluster.claim");
     t.equal((await RolloutStore.load(store)).rebootedFrom(id), "b1");
     t.equal((await Grants.load(store)).all.get(id).prefix, "10.128.0.0/24");
-    t.equal((await loadPki(store)).encryptionKey.length, 32);
+    t.equal((await loadPki(store)).pki.encryptionKeys[0].length, 32);
     t.equal(decodeAuthority((await store.get("peer-authority")).value).issued[id].incarnation, "founder");
   });
 

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { sameBytes } from "../../../lib/formats/protobuf.ts";
 import { passphraseOf, recoveryKeyFor } from "../../../lib/pki/recovery-key.ts";
 import { MachineState, NodeServiceRpc, NodeState, type RecoveryChallenge } from "../../../proto/generated/index.ts";
-import { findOwner, readOwner } from "../../contexts/owner.ts";
+import { findOwner, ownersIn, readOwner } from "../../contexts/owner.ts";
 import { type OutputOptions, outputOption, show, subcommand } from "../../output/output.ts";
 import { directOption, onNode, type Target } from "../../session/node-access.ts";
 import { nameOf, showOutcome } from "../../session/nodes.ts";
@@ -18,8 +18,8 @@ async function recoveryKey({ owners = [] }: Target, { owner: given }: UnlockFlag
   const paths = given === undefined ? owners : [given];
   for (const path of paths) {
     const owner = await (given === undefined ? findOwner(path) : readOwner(path));
-    if (owner && sameBytes(owner.keys.publicKey, challenge.ownerPublicKey))
-      return recoveryKeyFor(owner.keys, challenge);
+    const fitting = owner && ownersIn(owner).find(({ keys }) => sameBytes(keys.publicKey, challenge.ownerPublicKey));
+    if (fitting) return recoveryKeyFor(fitting.keys, challenge);
   }
   throw new Error(`The key of this cluster's owner is not in ${paths.join(" or ")}. Name its file with --owner.`);
 }

@@ -1,13 +1,13 @@
 // Accepts the TLS connections of a port and identifies who holds each. `limiter.ts` decides which are kept, by the
 // numbers in `limits.ts`, and `transport.ts` runs gRPC over them.
 
-import { X509Certificate } from "node:crypto";
+import type { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { createServer as createTcpServer, type Socket } from "node:net";
 import { createServer, type SecureContextOptions, type TLSSocket } from "node:tls";
 import { ADMIN, OWNER } from "../../../lib/cluster/users.ts";
 import { sameBytes } from "../../../lib/formats/protobuf.ts";
-import { type Principal, principalOf, toPem } from "../../../lib/pki/certificates.ts";
+import { type Principal, principalAmong, toPem } from "../../../lib/pki/certificates.ts";
 import { type KeyPair, privateKeyPem } from "../../../lib/pki/identity.ts";
 import type { Scope } from "../../runtime/scope.ts";
 import type { Watchable } from "../../runtime/value.ts";
@@ -22,6 +22,8 @@ export interface ServerIdentity {
   /** The node's certificate, then its CA's if it has one. */
   readonly chain: readonly Uint8Array[];
   readonly trustedCa: Uint8Array | undefined;
+  /** The CA that is also accepted while a rotation is under way. */
+  readonly otherCas?: readonly Uint8Array[] | undefined;
   /** Set only while there is no CA yet, or the disk is locked: whoever proves this key is an admin. */
   readonly trustedOwnerKey: Uint8Array | undefined;
   /** Set only in maintenance mode: a key that has proved the pairing code is an admin's. */
@@ -55,8 +57,8 @@ function isOwners(publicKey: Uint8Array, { trustedOwnerKey, isPaired }: ServerId
 
 /** Who holds a certificate, whatever its dates. */
 function holderOf(certificate: X509Certificate, identity: ServerIdentity): Principal {
-  const { trustedCa } = identity;
-  const holder = principalOf(certificate, trustedCa && new X509Certificate(trustedCa));
+  const { trustedCa, otherCas = [] } = identity;
+  const holder = principalAmong(certificate, trustedCa ? [trustedCa, ...otherCas] : []);
   const { publicKey } = holder;
   if (publicKey && isOwners(publicKey, identity)) {
     return { kind: "user", name: OWNER, role: ADMIN, publicKey };

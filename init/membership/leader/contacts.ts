@@ -1,6 +1,8 @@
 import { API_PORT, type Endpoint, parseEndpoint } from "../../../lib/network/endpoint.ts";
 import type { Credentials } from "../../../lib/pki/certificates.ts";
+import { succeeds } from "../../../lib/pki/lineage.ts";
 import { Channel } from "../../../lib/rpc/channel.ts";
+import { successorAt } from "../../../lib/rpc/first-contact.ts";
 import { Code, ConnectionError, failedWith, faultsOf, RpcError } from "../../../lib/rpc/status.ts";
 import { messageOf } from "../../../lib/text/errors.ts";
 import type { ClusterView, Directory } from "../../../proto/generated/index.ts";
@@ -9,6 +11,7 @@ import { linked, sleep } from "../../runtime/clock.ts";
 export const LOOPBACK = "127.0.0.1";
 /** How long a contact may take before the next one is asked too. */
 export const NEXT_CONTACT_MS = 500;
+const PEEK_DEADLINE_MS = 5000;
 
 /** A place where a curator may be. */
 export interface Contact {
@@ -127,4 +130,10 @@ export async function askAny<T>(
   } finally {
     asking.abort();
   }
+}
+
+/** The CA that a contact presents, if that has replaced `ca` in a rotation which this node has missed. */
+export async function findSuccessor(contacts: readonly Contact[], ca: Uint8Array): Promise<Uint8Array | undefined> {
+  const found = await Promise.all(contacts.map(({ endpoint }) => successorAt(endpoint, ca, PEEK_DEADLINE_MS)));
+  return found.reduce((latest, each) => (each && (!latest || succeeds(each, latest)) ? each : latest), undefined);
 }

@@ -2,7 +2,7 @@
 // resolver points at the leader, and `verifier.ts` checks that leader against a statement (`statements.ts`).
 
 import type { Credentials } from "../../../lib/pki/certificates.ts";
-import { Code, failedWith } from "../../../lib/rpc/status.ts";
+import { Code, failedWith, hasFault } from "../../../lib/rpc/status.ts";
 import { messageOf } from "../../../lib/text/errors.ts";
 import { CuratorRpc, type Leader } from "../../../proto/generated/index.ts";
 import { linked, sleep } from "../../runtime/clock.ts";
@@ -26,6 +26,8 @@ export interface ResolverInputs {
   inControlPlane(): boolean;
   /** Called when a curator refuses the node's certificate. */
   onRefusal(): void;
+  /** Called when a contact's certificate is from a CA that the node does not accept. */
+  onOtherCa(): void;
   /** Updates the contacts from a statement, if the node can get one. */
   refreshContacts(signal: AbortSignal): Promise<unknown>;
 }
@@ -91,7 +93,7 @@ async function listenTo(
   scope: Scope,
   signal: AbortSignal,
   contact: Contact,
-  { credentials, epoch, inControlPlane, onRefusal }: ResolverInputs,
+  { credentials, epoch, inControlPlane, onRefusal, onOtherCa }: ResolverInputs,
   follow: (leader: Leader) => void,
 ): Promise<void> {
   const { endpoint } = contact;
@@ -104,6 +106,7 @@ async function listenTo(
       }
     } catch (error) {
       if (failedWith(error, Code.UNAUTHENTICATED)) onRefusal();
+      if (hasFault(error, "other-cluster")) onOtherCa();
       const failure = messageOf(error);
       if (!signal.aborted && failure !== lastFailure) scope.log.info("asking %s who leads: %s", endpoint.host, failure);
       lastFailure = failure;

@@ -1,7 +1,7 @@
 // How a node makes sure that it is talking to the control plane. docs/security.md gives the rules and their reasons.
 
 import { formatEndpoint } from "../../../lib/network/endpoint.ts";
-import type { Credentials } from "../../../lib/pki/certificates.ts";
+import { acceptedCas, type Credentials } from "../../../lib/pki/certificates.ts";
 import type { Channel } from "../../../lib/rpc/channel.ts";
 import { newNonce, verifyStatement } from "../../../lib/rpc/statement.ts";
 import { Code, failedWith, RpcError } from "../../../lib/rpc/status.ts";
@@ -25,7 +25,9 @@ export async function requestStatement(
 ): Promise<Statement> {
   const nonce = newNonce();
   const answer = await channel.unary(CuratorRpc.getStatement, { nonce, nodeId: id }, call);
-  const statement = verifyStatement(answer, credentials.caCertificate, nonce);
+  const statement = acceptedCas(credentials)
+    .map((ca) => verifyStatement(answer, ca, nonce))
+    .find(Boolean);
   if (statement?.nodeId === id) return statement;
   const at = formatEndpoint(channel.endpoint);
   throw new RpcError(Code.UNAVAILABLE, `${at}: the node there cannot prove that it speaks for the control plane`);

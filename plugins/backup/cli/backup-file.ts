@@ -1,8 +1,8 @@
 import { createReadStream } from "node:fs";
 import { open, stat } from "node:fs/promises";
 import type { Context } from "cairn-os/plugin/commands";
-import { type Owner, ownerFor } from "cairn-os/plugin/contexts";
-import { fingerprint } from "cairn-os/plugin/pki";
+import { type Owner, ownerFor, ownersIn } from "cairn-os/plugin/contexts";
+import { areRelated, fingerprint } from "cairn-os/plugin/pki";
 import { sameBytes } from "cairn-os/plugin/rpc";
 import {
   BadBackupError,
@@ -40,13 +40,15 @@ async function checkBeginning(path: string): Promise<void> {
 function checkOrigin(manifest: Manifest, owner: Owner, required: string | undefined, context: Context | undefined) {
   const ca = fingerprint(manifest.caCertificate);
   const expected = required ?? (context && fingerprint(context.credentials.caCertificate));
-  if (!sameBytes(manifest.ownerPublicKey, owner.keys.publicKey)) throw new BadBackupError("names another owner");
+  const named = ownersIn(owner).find(({ keys }) => sameBytes(manifest.ownerPublicKey, keys.publicKey));
+  if (!named) throw new BadBackupError("names another owner");
   if (expected === ca) return;
+  if (!required && context && areRelated(context.credentials.caCertificate, manifest.caCertificate)) return;
   if (expected !== undefined) {
     const meant = required ? "--ca-fingerprint names" : `context ${context?.name}; choose that one with --context`;
     throw new BadBackupError(`is of another cluster (CA ${ca.slice(0, 16)}...) than ${meant}`);
   }
-  const proof = ownerProof(owner.claimSecret ?? new Uint8Array(), manifest.caCertificate);
+  const proof = ownerProof(named.claimSecret ?? new Uint8Array(), manifest.caCertificate);
   if (proof.length === 0 || !sameBytes(proof, manifest.proof)) {
     throw new BadBackupError("does not show that it is of a cluster of yours; give its CA's --ca-fingerprint");
   }
@@ -56,7 +58,7 @@ function checkOrigin(manifest: Manifest, owner: Owner, required: string | undefi
 export async function checkBackup(path: string, trust: BackupTrust, context?: Context): Promise<CheckedBackup> {
   const owner = await ownerFor(trust.owner, context);
   const { decrypt } = await loadEncryption();
-  const archive = (): Bytes => decrypt(createReadStream(path), owner.keys);
+  const archive = (): Bytes => decrypt(createReadStream(path), ...ownersIn(owner).map(({ keys }) => keys));
   try {
     await checkBeginning(path);
     const manifest = await readArchive(archive());

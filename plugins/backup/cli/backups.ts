@@ -19,7 +19,7 @@ import {
   toJson,
   UsageError,
 } from "cairn-os/plugin/commands";
-import { ownerFor } from "cairn-os/plugin/contexts";
+import { ownerFor, ownersIn } from "cairn-os/plugin/contexts";
 import { BackupsRpc, Health, StoredBackup } from "cairn-os/plugin/messages";
 import { fingerprint } from "cairn-os/plugin/pki";
 import { formatSize, messageOf } from "cairn-os/plugin/text";
@@ -118,6 +118,8 @@ export async function credentials(
 }
 
 export async function key({ owner, output }: BackupTrust & OutputOptions, command: Command): Promise<void> {
-  const identity = (await loadEncryption()).ageIdentity((await ownerFor(owner, await contextIfAny(command))).keys);
-  show(output, { identity }, () => identity);
+  const { ageIdentity } = await loadEncryption();
+  const all = ownersIn(await ownerFor(owner, await contextIfAny(command))).map(({ keys }) => ageIdentity(keys));
+  const [identity, ...formerIdentities] = all;
+  show(output, { identity, ...(all.length > 1 && { formerIdentities }) }, () => all.join("\n"));
 }

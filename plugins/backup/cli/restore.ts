@@ -19,13 +19,16 @@ import {
   claimCluster,
   endpointsOf,
   forgetSpeakers,
+  type Owner,
   ownerCredentials,
+  ownersIn,
+  type Presented,
   peekCertificates,
   sameCluster,
 } from "cairn-os/plugin/contexts";
 import { ManagementRpc, RecoveryRpc } from "cairn-os/plugin/messages";
 import { type Endpoint, formatEndpoint } from "cairn-os/plugin/network";
-import { claimProof, fingerprint, publicKeyOf } from "cairn-os/plugin/pki";
+import { areRelated, claimProof, fingerprint, publicKeyOf } from "cairn-os/plugin/pki";
 import { type Caller, Channel, Code, failedWith, fromMillis, sameBytes } from "cairn-os/plugin/rpc";
 import { messageOf } from "cairn-os/plugin/text";
 import type { Command } from "commander";
@@ -33,6 +36,8 @@ import { ADVICE_AFTER_RECOVERY } from "../../consensus/api.ts";
 import { type BackupTrust, type CheckedBackup, checkBackup } from "./backup-file.ts";
 
 const LEADER_PATIENCE_MS = 3000;
+const OTHER_CA =
+  "Warning: the CA was rotated between this backup and the context. The backup's keys come back with it, and nodes that have a later CA must be reset.";
 
 interface RestoreFlags extends OutputOptions, BackupTrust {
   endpoint?: Endpoint;
@@ -52,20 +57,28 @@ async function dialBlankNode(endpoint: Endpoint, { owner, manifest }: CheckedBac
     );
   }
   if (!presented.leaf.raw.equals(presented.root.raw)) throw new Error(`${at} belongs to another cluster.`);
+  for (const each of ownersIn(owner)) {
+    const channel = await identifyAs(each, endpoint, presented, expectedId);
+    if (channel) return { endpoint, id, channel };
+  }
+  throw new Error(`${at} is not waiting for this owner's backup. Boot it with "cairnctl params bootstrap --restore".`);
+}
+
+/** Undefined if the node does not wait for a backup from this owner. */
+async function identifyAs(owner: Owner, endpoint: Endpoint, presented: Presented, expectedId: string | undefined) {
+  const [at, id] = [formatEndpoint(endpoint), presentedId(presented)];
   const channel = new Channel(endpoint, await ownerCredentials(owner, presented.root.raw), id);
   try {
     const nonce = randomBytes(32);
     const { proof } = await channel.unary(RecoveryRpc.identifyBlankNode, { nonce }, { timeoutMs: LOOK_MS });
     const key = publicKeyOf(presented.leaf);
     const isProven = key && owner.claimSecret && sameBytes(proof, claimProof(owner.claimSecret, key, nonce));
-    if (expectedId === undefined ? isProven : expectedId === id) return { endpoint, id, channel };
+    if (expectedId === undefined ? isProven : expectedId === id) return channel;
     throw new Error(`Nothing shows that ${at} is your node. Read its ID off its console, and pass that as --node.`);
   } catch (error) {
     channel.close();
     if (!failedWith(error, Code.UNAVAILABLE, Code.UNAUTHENTICATED)) throw error;
-    throw new Error(
-      `${at} is not waiting for this owner's backup. Boot it with "cairnctl params bootstrap --restore".`,
-    );
+    return undefined;
   }
 }
 
@@ -77,7 +90,7 @@ async function hasLeader(context: Context): Promise<boolean> {
 
 async function send(node: Caller, backup: CheckedBackup, timeoutMs: number): Promise<void> {
   async function* requests() {
-    yield { time: fromMillis(Date.now()) };
+    yield { time: fromMillis(Date.now()), formerOwnerPublicKey: backup.manifest.ownerPublicKey };
     for await (const data of backup.archive()) yield { data };
   }
   try {
@@ -94,7 +107,7 @@ export async function restore(file: string, flags: RestoreFlags, command: Comman
   const chosen = await contextIfAny(command);
   const backup = await checkBackup(file, flags, chosen);
   const { caCertificate, time } = backup.manifest;
-  const context = chosen && sameBytes(chosen.credentials.caCertificate, caCertificate) ? chosen : undefined;
+  const context = chosen && areRelated(chosen.credentials.caCertificate, caCertificate) ? chosen : undefined;
   const endpoints = flags.endpoint ? [flags.endpoint] : context && (await endpointsOf(context));
   if (!endpoints) throw new UsageError("Give the blank node's address with --endpoint.");
   if (context && !flags.force && (await hasLeader(context))) {
@@ -107,6 +120,7 @@ export async function restore(file: string, flags: RestoreFlags, command: Comman
   try {
     if (!node) throw new Error(results.map((result) => "reason" in result && messageOf(result.reason)).join("\n"));
     if (blank.length > 1) throw new UsageError("Several nodes are waiting for a backup. Choose one with --endpoint.");
+    if (context && !sameBytes(context.credentials.caCertificate, caCertificate)) progress(OTHER_CA);
     await confirm(`Restore the state of ${time.toISOString()} on ${node.id}? All later changes are lost.`, flags.yes);
     progress(`Restoring on ${node.id}`);
     await explainingInterrupt("It is safe to run this command again.", () => send(node.channel, backup, flags.wait));

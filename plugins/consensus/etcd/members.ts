@@ -76,8 +76,8 @@ export class Members {
 
   /** The status of the answer on the peer port, if there is one. */
   #probe(nodeId: string, path: string, signal: AbortSignal): Promise<number | undefined> {
-    const { keys, certificate, caCertificate } = this.#credentials();
-    const tls = { key: privateKeyPem(keys), cert: toPem(certificate), ca: toPem(caCertificate) };
+    const { keys, certificate, caCertificate, otherCas = [] } = this.#credentials();
+    const tls = { key: privateKeyPem(keys), cert: toPem(certificate), ca: [caCertificate, ...otherCas].map(toPem) };
     return new Promise((resolve) => {
       const request = get(peerUrl(nodeId) + path, { ...tls, agent: this.#probes, signal }, (response) => {
         resolve(response.statusCode);

@@ -6,7 +6,11 @@ import type { Entry, Member, Store } from "../api.ts";
 const TURN_KEY = "defragmenting";
 const TRY_AGAIN_MS = 500;
 
-const ACTIVITIES = { defragment: "is defragmenting", network: "is changing its network" } as const;
+const ACTIVITIES = {
+  defragment: "is defragmenting",
+  network: "is changing its network",
+  keys: "is restarting with new keys",
+} as const;
 export type Purpose = keyof typeof ACTIVITIES;
 
 export interface TurnHolder {
@@ -27,7 +31,7 @@ export function holderOf({ value, revision }: Entry): TurnHolder {
 export const describeHolder = ({ nodeId, activity }: Pick<TurnHolder, "nodeId" | "activity">): string =>
   `the consensus member ${nodeId} ${activity}`;
 
-/** The right to leave the quorum on purpose, to move or to defragment. One member at a time has it. */
+/** The right to leave the quorum on purpose, to move, to defragment or to restart. One member at a time has it. */
 export class UpkeepTurn {
   readonly #store: Store;
   readonly #nodeId: string;

@@ -63,7 +63,7 @@ export async function reseed(
   await execute(scope, "etcdutl", ["snapshot", "restore", path, ...args]);
   await syncTree(staged);
   const caKeys = generateKeyPair();
-  const role = { ...(await foundingRole(caKeys, node.id, node.keys.publicKey)), incarnation };
+  const role = { ...(await foundingRole(caKeys, node.id, node.keys.publicKey)), incarnation, epoch };
   const member = StoredMember.create({ role, caKey: caKeys.seed, renewalKey: caKeys.seed, epoch });
   await state.save(member);
   return member;

@@ -35,16 +35,17 @@ export async function awaitRestore(
 
   const restore = async (requests: AsyncIterable<RestoreClusterRequest>): Promise<{ epoch: number }> => {
     if (await state.isStored()) throw new RpcError(Code.FAILED_PRECONDITION, "this node has already been restored");
-    let nowMs = 0;
+    let [nowMs, backupOwner] = [0, ownerPublicKey];
     async function* archive(): Bytes {
-      for await (const { data, time } of requests) {
+      for await (const { data, time, formerOwnerPublicKey } of requests) {
+        if (formerOwnerPublicKey.length > 0) backupOwner = formerOwnerPublicKey;
         if (time) nowMs = toMillis(time);
         yield data;
       }
     }
     try {
       const manifest = await receive(archive(), state.incoming);
-      if (!sameBytes(manifest.ownerPublicKey, ownerPublicKey)) {
+      if (!sameBytes(manifest.ownerPublicKey, backupOwner)) {
         refuseFaults(["the backup is of a cluster with another owner than this node's parameters name"]);
       }
       const unfit = protectionFault(manifest, node.status.get().storage);

@@ -23,16 +23,17 @@ export function clusterChangeHandlers(
 ): Handlers<typeof ClusterChangesRpc> {
   return {
     async claimCluster({ nonce, time }, call) {
-      const { ownerPublicKey, claimSecret, caCertificate } = state.cluster;
+      const { ownerPublicKey, claimSecret } = state.cluster;
       if (!sameBytes(provenKey(call), ownerPublicKey)) {
         throw new RpcError(Code.PERMISSION_DENIED, "the client certificate's key is not this cluster's owner key");
       }
       if (nonce.length < 16 || nonce.length > 64) refuseFaults([`nonce has ${nonce.length} bytes, not 16 to 64`]);
       if (time) host.clock.vouch(toMillis(time));
       await state.change({ actor: OWNER, requestId: call.requestId }, () => ({ event: { action: "cluster.claim" } }));
+      const { certificate, caCertificate } = await certifyUser(state, ownerOf(state));
       return {
         caCertificate,
-        certificate: await certifyUser(state, ownerOf(state)),
+        certificate,
         proof: claimSecret.length > 0 ? claimProof(claimSecret, caCertificate, nonce) : undefined,
       };
     },

@@ -1,3 +1,4 @@
+import { X509Certificate } from "node:crypto";
 import { linked, nextChange, Value } from "cairn-os/plugin";
 import {
   ADMIN,
@@ -8,13 +9,27 @@ import {
   USER_ROLES,
   userNameFault,
 } from "cairn-os/plugin/control-plane";
-import { type AddUserRequest, Health, User, type UsersRpc } from "cairn-os/plugin/messages";
-import { isSoundPublicKey, issue, userLifetimeMs, userProfile } from "cairn-os/plugin/pki";
+import {
+  type AddUserRequest,
+  Health,
+  type RenewCertificateResponse,
+  User,
+  type UsersRpc,
+} from "cairn-os/plugin/messages";
+import {
+  expiryMs,
+  isSignedInLineage,
+  isSoundPublicKey,
+  issue,
+  publicKeyOf,
+  userLifetimeMs,
+  userProfile,
+} from "cairn-os/plugin/pki";
 import { Code, fromMillis, type Handlers, RpcError, refuseFaults, sameBytes, toMillis } from "cairn-os/plugin/rpc";
 import { excerpt } from "cairn-os/plugin/text";
-import { authorOf, type ClusterState } from "../api.ts";
+import { authorOf, type ClusterState, withAccess } from "../api.ts";
 import type { LeaderTerm } from "../leadership/term.ts";
-import { MAX_USERS, withAccess } from "../state/access-list.ts";
+import { MAX_USERS } from "../state/access-list.ts";
 import { isUp } from "../state/records.ts";
 
 const MAX_TTL_MS = MAX_TTL_DAYS * 86_400_000;
@@ -24,9 +39,22 @@ export function ownerOf({ cluster }: ClusterState): User {
   return User.create({ name: OWNER, role: ADMIN, publicKey: cluster.ownerPublicKey });
 }
 
-export function certifyUser(state: ClusterState, user: User): Promise<Buffer> {
+export async function certifyUser(state: ClusterState, user: User): Promise<RenewCertificateResponse> {
+  const { authority } = state;
   const expires = new Date(Math.min(Date.now() + userLifetimeMs(state.configuration.get()), accessEndMs(user)));
-  return issue(state.authority, user.publicKey, userProfile(user.name, user.role, expires));
+  const certificate = await issue(authority, user.publicKey, userProfile(user.name, user.role, expires));
+  return { certificate, caCertificate: authority.certificate };
+}
+
+/** Whether a certificate for this key would still be good, but for a rotation. */
+function wasValid(der: Uint8Array, publicKey: Uint8Array, ca: Uint8Array): boolean {
+  try {
+    const certificate = new X509Certificate(der);
+    const isForKey = sameBytes(publicKeyOf(certificate) ?? new Uint8Array(), publicKey);
+    return isForKey && expiryMs(der) > Date.now() && isSignedInLineage(certificate, ca);
+  } catch {
+    return false;
+  }
 }
 
 function requestFaults({ name, role, publicKey, ttl }: AddUserRequest): string[] {
@@ -95,8 +123,8 @@ export function userHandlers(term: LeaderTerm): Handlers<typeof UsersRpc> {
       });
       const user = named(name);
       if (!isSame(user)) throw new RpcError(Code.ALREADY_EXISTS, `the user ${name} has been added anew meanwhile`);
-      const [certificate] = await Promise.all([certifyUser(state, user), spread(term, call.signal)]);
-      return { user, certificate };
+      const [certified] = await Promise.all([certifyUser(state, user), spread(term, call.signal)]);
+      return { user, ...certified };
     },
 
     async listUsers() {
@@ -108,7 +136,7 @@ export function userHandlers(term: LeaderTerm): Handlers<typeof UsersRpc> {
       if (name === OWNER) {
         throw new RpcError(
           Code.FAILED_PRECONDITION,
-          "the owner cannot be revoked: its key can always claim the cluster",
+          'the owner cannot be revoked: its key can always claim the cluster. "cairnctl cluster rotate owner" replaces it',
         );
       }
       await state.change(authorOf(call), () => {
@@ -121,7 +149,17 @@ export function userHandlers(term: LeaderTerm): Handlers<typeof UsersRpc> {
 
     async renewCertificate(_, call) {
       await state.confirm();
-      return { certificate: await certifyUser(state, named(authorOf(call).actor)) };
+      return certifyUser(state, named(authorOf(call).actor));
+    },
+
+    async replaceCertificate({ certificate }, { caller: { publicKey } }) {
+      await state.confirm();
+      const user = publicKey && everyone().find((each) => sameBytes(each.publicKey, publicKey));
+      if (user && accessEndMs(user) > Date.now() && wasValid(certificate, publicKey, state.authority.certificate)) {
+        return certifyUser(state, user);
+      }
+      const cause = "the cluster's CA has been replaced, and this certificate has expired or its key is not a user's";
+      throw new RpcError(Code.UNAUTHENTICATED, cause);
     },
   };
 }

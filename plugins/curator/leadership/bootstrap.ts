@@ -82,7 +82,7 @@ export async function openCluster(
     const roleData = consensus.roleData();
     const record = founding ? founderRecord(node, founding, roleData) : state.records.get(node.id);
     if (!record) throw new Error("this member's copy of the state has no record of it; restore a backup instead");
-    await adoptState(state, host, { record, roleData, epoch });
+    await adoptState(state, host, { record, roleData, epoch, owner: founding?.parameters });
   }
   if (!founding) return state;
 

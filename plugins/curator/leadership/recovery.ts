@@ -1,10 +1,10 @@
 import type { ControlPlaneHost } from "cairn-os/plugin/control-plane";
-import { NodeState, Role, RolePhase } from "cairn-os/plugin/messages";
+import { type ClusterRecord, NodeState, Role, RolePhase } from "cairn-os/plugin/messages";
+import { sameBytes } from "cairn-os/plugin/rpc";
 import { CONSENSUS_ROLE } from "../../consensus/api.ts";
-import { type ClusterState, CURATOR, type StoredNodeRecord } from "../api.ts";
+import { type ClusterState, CURATOR, type StoredNodeRecord, withAccess } from "../api.ts";
 import { type Definitions, recordIntent, settle } from "../roles/role-changes.ts";
 import { storing } from "../roles/role-controller.ts";
-import { withAccess } from "../state/access-list.ts";
 import { copyOf, inControlPlane } from "../state/records.ts";
 
 export interface RecoveredMember {
@@ -12,6 +12,8 @@ export interface RecoveredMember {
   readonly record: StoredNodeRecord;
   readonly roleData: Uint8Array;
   readonly epoch: number;
+  /** After a restore: the owner that the node's parameters name, who may have replaced the one in the backup. */
+  readonly owner?: Pick<ClusterRecord, "ownerPublicKey" | "claimSecret"> | undefined;
 }
 
 function needsConsensus(role: string, definitions: Definitions): boolean {
@@ -74,9 +76,13 @@ export async function adoptState(
     await state.change(CURATOR, () => ({ ...storing(dismissed(record, roles)), event }));
   }
   // The survivor may be a member that was being decommissioned.
+  const { ownerPublicKey, claimSecret } = successor.owner ?? state.cluster;
+  const hasNewOwner = !sameBytes(ownerPublicKey, state.cluster.ownerPublicKey);
   const cluster = withAccess(state.cluster, (access) => {
     access.departedNodes = access.departedNodes.filter((departed) => departed.id !== id);
+    if (hasNewOwner) access.ownerPublicKeys = [ownerPublicKey];
   });
+  if (hasNewOwner) Object.assign(cluster, { ownerPublicKey, claimSecret });
   cluster.epoch = successor.epoch;
   const event = { action: "cluster.recover", nodeId: id, detail: `epoch ${successor.epoch}` };
   await state.change(CURATOR, () => ({ cluster, event }));

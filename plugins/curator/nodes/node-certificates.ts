@@ -28,7 +28,8 @@ export function renewalHandlers({ state }: Term): Handlers<typeof RenewalRpc> {
     async renewNode({ nodeId }, { caller: { publicKey: joinKey } }) {
       const record = state.records.get(nodeId);
       if (!record || !joinKey || !sameBytes(record.joinPublicKey, joinKey)) throw notAMember(nodeId);
-      return { certificate: await certifyNode(state, nodeId, record.node.publicKey) };
+      const certificate = await certifyNode(state, nodeId, record.node.publicKey);
+      return { certificate, caCertificate: state.authority.certificate };
     },
   };
 }

@@ -69,7 +69,7 @@ export function statusFaults(status: NodeStatus): string[] {
     status.nodeSettings.some(({ length }) => length > 2 * MAX_STATUS_TEXT)
       ? [`node_settings is over ${MAX_NODE_SETTINGS} paths, or has too long a one`]
       : []),
-    ...Object.entries({ version, boot_id: bootId }).flatMap(([field, text]) =>
+    ...Object.entries({ version, boot_id: bootId, tpm_fingerprint: status.tpmFingerprint }).flatMap(([field, text]) =>
       text.length > MAX_STATUS_TEXT ? [`${field} is over ${MAX_STATUS_TEXT} characters`] : [],
     ),
     ...((storage?.keySlots.length ?? 0) > MAX_KEY_SLOTS ? [`storage has over ${MAX_KEY_SLOTS} key slots`] : []),
@@ -82,7 +82,7 @@ export function statusFaults(status: NodeStatus): string[] {
 export function reportFaults(report: NodeReport): string[] {
   const { healthyRoles, presentRoles, problems, warnings, settingsTrial: trial } = report;
   const { roles, problems: lines, line } = MAX_REPORT;
-  const names = [healthyRoles, presentRoles, trial?.paths ?? []];
+  const names = [healthyRoles, presentRoles, trial?.paths ?? [], Object.entries(report.keys).flat()];
   const fits = names.every(({ length }) => length <= roles) && Math.max(problems.length, warnings.length) <= lines;
   const texts = [...names.flat(), ...problems, ...warnings, trial?.digest ?? "", trial?.cause ?? ""];
   if (fits && texts.every((text) => text.length <= line)) return unknownFieldFaults(NodeReport, report);

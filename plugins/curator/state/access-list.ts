@@ -1,20 +1,13 @@
 // Changes to the access list. Each returns a new cluster record and leaves the old one as it was.
 
-import { AccessList, ClusterRecord, type DepartedNode, type Timestamp } from "cairn-os/plugin/messages";
+import type { ClusterRecord, DepartedNode, Timestamp } from "cairn-os/plugin/messages";
 import { toMillis } from "cairn-os/plugin/rpc";
+import { withAccess } from "../api.ts";
 
 export const MAX_USERS = 500;
 export const MAX_DEPARTED_NODES = 500;
 
 const millisOf = (time: Timestamp | null | undefined): number => (time ? toMillis(time) : 0);
-
-export function withAccess(cluster: ClusterRecord, edit: (access: AccessList) => void): ClusterRecord {
-  const next = ClusterRecord.create(cluster);
-  next.access ??= AccessList.create();
-  next.access.revision++;
-  edit(next.access);
-  return ClusterRecord.create(next);
-}
 
 /**
  * Adds a node to the departed ones. A full list drops the node whose certificates expire first, and the cutoff then

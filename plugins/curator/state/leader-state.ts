@@ -28,8 +28,12 @@ const MAX_EVENT_DETAIL = 1000;
 const eventKey = (sequence: number): string => KEYS.events + String(sequence).padStart(16, "0");
 const requestKey = ({ actor, requestId }: Author): string => `${requestId} ${actor}`;
 
+const authorityOf = ({ caKey, caCertificate }: ClusterRecord): Authority => ({
+  keys: keyPairFromSeed(caKey),
+  certificate: caCertificate,
+});
+
 export class LeaderState implements ClusterState {
-  readonly authority: Authority;
   readonly configuration: Value<ClusterConfiguration>;
   readonly secretConfiguration: Value<ClusterConfiguration>;
   readonly directory: Value<Directory>;
@@ -42,6 +46,7 @@ export class LeaderState implements ClusterState {
   readonly #reported: ReportedEvents;
   readonly #applied = new Set<string>();
   #cluster: ClusterRecord;
+  #authority: Authority;
   #nextEvent = 0;
 
   /** Undefined if etcd holds no cluster. */
@@ -63,7 +68,7 @@ export class LeaderState implements ClusterState {
       this.#remember(decodeStored(Event, key, value));
     }
     this.#reported = new ReportedEvents(entries);
-    this.authority = { keys: keyPairFromSeed(cluster.caKey), certificate: cluster.caCertificate };
+    this.#authority = authorityOf(cluster);
     this.secretConfiguration = new Value(secretConfigurationOf(cluster), isDeepStrictEqual);
     this.configuration = new Value(publicConfigurationOf(cluster), isDeepStrictEqual);
     this.access = new Value(cluster.access ?? AccessList.create(), (a, b) => a.revision === b.revision);
@@ -72,6 +77,10 @@ export class LeaderState implements ClusterState {
 
   get cluster(): ClusterRecord {
     return this.#cluster;
+  }
+
+  get authority(): Authority {
+    return this.#authority;
   }
 
   events(): Event[] {
@@ -119,6 +128,7 @@ export class LeaderState implements ClusterState {
     if (event) this.#remember(event);
     if (cluster) {
       this.#cluster = cluster;
+      this.#authority = authorityOf(cluster);
       this.directory.set(directoryOf(this.records.values(), cluster));
       if (cluster.access) this.access.set(cluster.access);
       this.secretConfiguration.set(secretConfigurationOf(cluster));

@@ -34,10 +34,7 @@ export function decodeRecord(key: string, bytes: Uint8Array): StoredNodeRecord {
   return record as StoredNodeRecord;
 }
 
-/** A copy to change, with the fields that this version does not know. */
-export function copyOf(record: StoredNodeRecord): StoredNodeRecord {
-  return NodeRecord.create(record) as StoredNodeRecord;
-}
+export { copyOf } from "../api.ts";
 
 export function isUp(record: StoredNodeRecord | undefined): record is StoredNodeRecord {
   return record?.node.state === NodeState.NODE_STATE_UP && !record.deleted;

@@ -1,14 +1,24 @@
-import { mkdir, readFile, rm } from "node:fs/promises";
+import { X509Certificate } from "node:crypto";
+import { mkdir, readFile, rm, stat, utimes } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { type Context, configDirectory, type Session } from "cairn-os/plugin/commands";
 import { writeAtomically } from "cairn-os/plugin/files";
 import { KubernetesRpc } from "cairn-os/plugin/messages";
-import { expiryMs, fingerprint, toPem } from "cairn-os/plugin/pki";
+import { expiryMs, fingerprint, isSignedBy, toPem } from "cairn-os/plugin/pki";
 import { Code, failedWith } from "cairn-os/plugin/rpc";
-import { generateKey, type Identity, isRenewalDue, publicInfo, USER_LIFETIME_MS } from "../../kubernetes-client/api.ts";
+import {
+  caBundle,
+  generateKey,
+  type Identity,
+  isRenewalDue,
+  publicInfo,
+  USER_LIFETIME_MS,
+} from "../../kubernetes-client/api.ts";
 
 /** While the cached certificate is still valid, kubectl waits only this long for the cluster to renew it. */
 const EARLY_RENEWAL_MS = 2000;
+/** A rotation waits longer than this before it drops the old CA. */
+const ASK_FOR_CAS_MS = 10_000;
 
 export interface KubernetesCredential extends Identity {
   readonly ca: string;
@@ -22,33 +32,60 @@ export const forgetCredential = (context: string): Promise<void> => rm(credentia
 /** A context that is replaced under the same name must not inherit the credential. */
 const holderOf = ({ credentials }: Context): string => fingerprint(credentials.certificate);
 
-async function cached(context: Context): Promise<KubernetesCredential | undefined> {
+async function stored(context: Context): Promise<(KubernetesCredential & { isUsable: boolean }) | undefined> {
   try {
-    const stored = JSON.parse(await readFile(credentialPath(context.name), "utf8"));
-    const usable =
-      stored.format === 1 && stored.holder === holderOf(context) && expiryMs(stored.certificate) > Date.now();
-    return usable ? stored : undefined;
+    const { format, holder, ...credential } = JSON.parse(await readFile(credentialPath(context.name), "utf8"));
+    const isUsable = holder === holderOf(context) && expiryMs(credential.certificate) > Date.now();
+    return format === 1 ? { ...credential, isUsable } : undefined;
   } catch {
     return undefined;
   }
+}
+
+/** A kubeconfig that cannot be changed now still works, unless its CA is from the first release. */
+async function followCas(context: string, former: string, ca: string): Promise<void> {
+  const { entryName, kubeconfigPath, replaceCas } = await import("./kubeconfig-file.ts");
+  await replaceCas(kubeconfigPath(), entryName(context), former, ca).catch(() => {});
 }
 
 /** A new key, certified by the cluster. It is kept for the next command where that is possible. */
 export async function freshCredential({ client, context, timeoutMs }: Session): Promise<KubernetesCredential> {
   const key = generateKey();
   const issued = await client.unary(KubernetesRpc.issueUserCertificate, { publicKey: publicInfo(key) }, { timeoutMs });
-  const credential = { key, certificate: toPem(issued.certificate), ca: toPem(issued.caCertificate) };
+  const credential = {
+    key,
+    certificate: toPem(issued.certificate),
+    ca: caBundle(issued.caCertificate, issued.otherCaCertificates),
+  };
   const path = credentialPath(context.name);
+  const former = (await stored(context))?.ca;
+  if (former && former !== credential.ca) await followCas(context.name, former, credential.ca);
   await mkdir(dirname(path), { recursive: true, mode: 0o700 })
     .then(() => writeAtomically(path, JSON.stringify({ format: 1, holder: holderOf(context), ...credential })))
     .catch(() => {});
   return credential;
 }
 
+/** Whether a rotation has changed the CAs since the credential was made. The file's time says when it last asked. */
+async function hasOtherCas({ client, context }: Session, held: KubernetesCredential): Promise<boolean> {
+  const path = credentialPath(context.name);
+  try {
+    if (Math.abs(Date.now() - (await stat(path)).mtimeMs) < ASK_FOR_CAS_MS) return false;
+    const call = client.unary(KubernetesRpc.getAuthorities, {}, { timeoutMs: EARLY_RENEWAL_MS });
+    const [issuer, ...others] = (await call.catch(() => undefined))?.caCertificates ?? [];
+    const isIssuer = !issuer || isSignedBy(new X509Certificate(held.certificate), new X509Certificate(issuer));
+    if (issuer && (!isIssuer || caBundle(issuer, others) !== held.ca)) return true;
+    await utimes(path, new Date(), new Date());
+  } catch {
+    // The credential is still good if its file has gone, or cannot be written to.
+  }
+  return false;
+}
+
 export async function currentCredential(session: Session): Promise<KubernetesCredential> {
-  const held = await cached(session.context);
-  if (!held) return freshCredential(session);
-  if (!isRenewalDue(held.certificate, Date.now(), USER_LIFETIME_MS)) return held;
+  const held = await stored(session.context);
+  if (!held?.isUsable) return freshCredential(session);
+  if (!isRenewalDue(held.certificate, Date.now(), USER_LIFETIME_MS) && !(await hasOtherCas(session, held))) return held;
   return freshCredential({ ...session, timeoutMs: EARLY_RENEWAL_MS }).catch((error) =>
     failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED) ? held : Promise.reject(error),
   );

@@ -17,6 +17,8 @@ export interface KubeconfigEntry {
   readonly user: object;
 }
 
+export const entryName = (contextName: string): string => `cairn-${contextName}`;
+
 /** The file that kubectl takes its current context from: the first of KUBECONFIG. */
 export function kubeconfigPath(): string {
   return process.env.KUBECONFIG?.split(delimiter).find(Boolean) ?? join(homedir(), ".kube", "config");
@@ -103,4 +105,18 @@ export function mergeInto(path: string, entry: KubeconfigEntry): Promise<void> {
 
 export async function removeFrom(path: string, name: string, env: readonly object[]): Promise<void> {
   if (existsSync(path)) await rewrite(path, (text) => withoutEntry(text, name, env), `It may still name ${name}.`);
+}
+
+/** Replaces the CAs of the named cluster, if it has one of the former ones. Both are given in PEM. */
+export async function replaceCas(path: string, name: string, former: string, cas: string): Promise<void> {
+  const change = (text: string): string => {
+    const document = parse(text);
+    const index = (document.toJS().clusters ?? []).findIndex((item: { name?: string }) => item?.name === name);
+    const field = ["clusters", index, "cluster", "certificate-authority-data"];
+    const held = index < 0 ? "" : Buffer.from(`${document.getIn(field)}`, "base64").toString();
+    if (!former.split(/(?<=END CERTIFICATE-----\n)/).some((pem) => held.includes(pem))) return text;
+    document.setIn(field, Buffer.from(cas).toString("base64"));
+    return document.toString({ lineWidth: 0 });
+  };
+  if (existsSync(path)) await rewrite(path, change, 'Run "cairnctl kubeconfig".');
 }

@@ -79,8 +79,6 @@ async function chooseServer({ client, context }: Session, credential: Kubernetes
   return `https://${formatEndpoint(chosen)}`;
 }
 
-const entryName = (contextName: string): string => `cairn-${contextName}`;
-
 const pluginEnvironment = (): object[] => [
   { name: "XDG_CONFIG_HOME", value: dirname(configDirectory()) },
   { name: "XDG_STATE_HOME", value: dirname(stateDirectory()) },
@@ -107,7 +105,7 @@ async function printCredential(session: Session): Promise<void> {
 
 async function kubeconfig(session: Session, flags: KubeconfigFlags): Promise<void> {
   if (flags.credential) return printCredential(session);
-  const { kubeconfigPath, mergeInto, withEntry } = await import("./kubeconfig-file.ts");
+  const { entryName, kubeconfigPath, mergeInto, withEntry } = await import("./kubeconfig-file.ts");
   const credential = await freshCredential(session);
   const entry = {
     name: entryName(session.context.name),
@@ -131,7 +129,7 @@ async function kubeconfig(session: Session, flags: KubeconfigFlags): Promise<voi
  * Removes what `kubeconfig` added for a context, but not an entry of that name from another configuration directory.
  */
 export async function removeKubeconfigEntry(contextName: string): Promise<void> {
-  const { kubeconfigPath, removeFrom } = await import("./kubeconfig-file.ts");
+  const { entryName, kubeconfigPath, removeFrom } = await import("./kubeconfig-file.ts");
   await removeFrom(kubeconfigPath(), entryName(contextName), pluginEnvironment());
 }
 

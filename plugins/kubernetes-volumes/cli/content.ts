@@ -20,7 +20,7 @@ import {
   toJson,
   waitUntil,
 } from "cairn-os/plugin/commands";
-import { ownerFor } from "cairn-os/plugin/contexts";
+import { ownerFor, ownersIn } from "cairn-os/plugin/contexts";
 import { Volume, VolumeDataRpc, VolumesRpc } from "cairn-os/plugin/messages";
 import { MAX_REQUEST_BYTES } from "cairn-os/plugin/rpc";
 import { messageOf, printable } from "cairn-os/plugin/text";
@@ -78,13 +78,14 @@ async function contentOf({ context }: Session, path: string, { owner }: ImportFl
   const { size } = await stat(path);
   if (size === 0) throw new Error(`${path} is empty. Nothing was changed.`);
   if (!isEncrypted) return () => withProgress(path, size);
-  const [{ decrypt }, { keys }] = await Promise.all([loadEncryption(), ownerFor(owner, context)]);
+  const [{ decrypt }, held] = await Promise.all([loadEncryption(), ownerFor(owner, context)]);
+  const keys = ownersIn(held).map((each) => each.keys);
   try {
-    for await (const _ of decrypt(createReadStream(path), keys)) break;
+    for await (const _ of decrypt(createReadStream(path), ...keys)) break;
   } catch (error) {
     throw new Error(`${path} ${messageOf(error)}. Nothing was changed.`);
   }
-  return () => pipeline(decrypt(withProgress(path, size), keys), createGunzip({ chunkSize: PIECE_BYTES }), () => {});
+  return () => pipeline(decrypt(withProgress(path, size), ...keys), createGunzip({ chunkSize: PIECE_BYTES }), () => {});
 }
 
 /** Nothing else shows that a pipe's writer has failed. */
