@@ -19,6 +19,7 @@ import { type Job, run } from "./programs.ts";
 import { projectPath } from "./project.ts";
 import { buildBase, buildTree } from "./root.ts";
 import type { Supply } from "./selection.ts";
+import type { Signer } from "./signing.ts";
 import { buildBaseSystem, type System } from "./system.ts";
 
 export interface BuildOptions extends Job, PluginChoice {
@@ -31,6 +32,8 @@ export interface BuildOptions extends Job, PluginChoice {
   ownPrograms?: readonly OwnProgram[] | undefined;
   /** Debian packages, all of whose firmware the image is to carry. */
   firmware?: readonly string[] | undefined;
+  /** Signs the image for Secure Boot. */
+  signer?: Signer | undefined;
   /** Refuse, instead of carrying on, when a locked version is no longer served. */
   strict?: boolean | undefined;
   /** A path, such as a local cluster's directory. While it exists, the result is not pruned from the cache. */
@@ -131,7 +134,8 @@ export async function buildImage(options: BuildOptions): Promise<BuiltImage> {
   const debian = supply.debian.tree;
   const base = await buildBaseSystem(debian, foundation.base, options);
   const archives = await buildInitramfs(supply, wanted, options);
-  const disk = await buildDisk({ debian, tree: join(root, "tree"), base, version, archives, init }, options);
+  const parts = { debian, tree: join(root, "tree"), base, version, archives, init, signer: options.signer };
+  const disk = await buildDisk(parts, options);
   if (options.heldBy) await hold(disk, options.heldBy);
   const system: System = JSON.parse(await readFile(join(disk, "system.json"), "utf8"));
   const files = {

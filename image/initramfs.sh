@@ -7,6 +7,8 @@ export PATH=/usr/bin:/usr/sbin
 EFI=/sys/firmware/efi/efivars
 SYSTEMD=4a67b082-0a4c-41cf-b6c7-440b29bb8c4f
 GLOBAL=8be4df61-93ca-11d2-aa0d-00e098032b8c
+# systemd's stub puts a signed kernel's section .pcrsig here.
+CREDENTIALS=/.extra/tpm2-pcr-signature.json
 
 # Through the kernel's log, which reaches every console.
 say() { echo "<2>cairn: $*" >/dev/kmsg; }
@@ -207,8 +209,13 @@ fi
 map_slot cairn-root panic_on_corruption && mount -t erofs -o ro /dev/mapper/cairn-root /root ||
   fail "The system on $device cannot be mounted."
 
-umount $EFI
 mount -t tmpfs -o nosuid,nodev,mode=755 run /root/run
+if [ -e $EFI/SecureBoot-$GLOBAL ] || [ -e $CREDENTIALS ]; then
+  mkdir /root/run/secure-boot
+  cp $EFI/SecureBoot-$GLOBAL /root/run/secure-boot/state 2>/dev/null
+  cp $CREDENTIALS /root/run/secure-boot/credentials.json 2>/dev/null
+fi
+umount $EFI
 if [ -n "$slot" ]; then
   export CAIRN_BOOT_DISK=$disk CAIRN_BOOT_SLOT=$slot
 else

@@ -1,8 +1,11 @@
-import { stat, writeFile } from "node:fs/promises";
+import { readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { sectionsOf } from "../lib/formats/efi-program.ts";
+import { CREDENTIALS_SECTION, credentialsFor, imagePcrOf, renderBootCredentials } from "../lib/pki/boot-policy.ts";
 import type { BootArchives } from "./initramfs.ts";
 import { kernelRelease } from "./kernel.ts";
 import { run } from "./programs.ts";
+import { type Signer, signProgram } from "./signing.ts";
 import type { System } from "./system.ts";
 
 const EFI_PROGRAMS = "usr/lib/systemd/boot/efi";
@@ -29,24 +32,12 @@ async function endOfSections(program: string): Promise<number> {
   return Math.max(...ends);
 }
 
-/** Joins systemd's EFI stub, the kernel, its command line and the initramfs into one EFI program in `directory`. */
-export async function buildUnifiedKernel(
-  debian: string,
-  parts: { system: System } & BootArchives,
-  directory: string,
-): Promise<string> {
-  const stub = join(debian, EFI_PROGRAMS, "linuxx64.efi.stub");
-  const { dataBlocks, rootHash } = parts.system;
-  await writeFile(join(directory, "cmdline"), `cairn.verity=${dataBlocks}:${rootHash} ${COMMAND_LINE}`);
-  await writeFile(join(directory, "osrel"), OS_RELEASE);
-  const sections = {
-    ".osrel": join(directory, "osrel"),
-    ".cmdline": join(directory, "cmdline"),
-    ".ucode": parts.microcode,
-    ".initrd": parts.initramfs,
-    // Last, because the kernel may use memory past the end of its file.
-    ".linux": join(debian, "boot", `vmlinuz-${await kernelRelease(debian)}`),
-  };
+/** Writes a copy of one of systemd's stubs with further sections, which are given as files. */
+export async function addSections(
+  stub: string,
+  sections: Readonly<Record<string, string>>,
+  output: string,
+): Promise<void> {
   const args: string[] = [];
   let address = await endOfSections(stub);
   for (const [name, file] of Object.entries(sections)) {
@@ -54,7 +45,48 @@ export async function buildUnifiedKernel(
     args.push("--add-section", `${name}=${file}`, "--change-section-vma", `${name}=0x${address.toString(16)}`);
     address += (await stat(file)).size;
   }
-  const output = join(directory, "cairn.efi");
   await run("objcopy", [...args, "--preserve-dates", stub, output], { env: { SOURCE_DATE_EPOCH: "0" } });
+}
+
+/** The paths of a kernel image's sections. */
+export type KernelSections = Readonly<Record<".osrel" | ".cmdline" | ".ucode" | ".initrd" | ".linux", string>>;
+
+/** Joins the sections and systemd's EFI stub into one EFI program in `directory`, and gives its path. */
+export async function joinKernel(
+  debian: string,
+  sections: KernelSections,
+  signer: Signer | undefined,
+  directory: string,
+): Promise<string> {
+  const [stub, output] = [join(debian, EFI_PROGRAMS, "linuxx64.efi.stub"), join(directory, "cairn.efi")];
+  // The kernel comes last, because it may use memory past the end of its file.
+  const { ".linux": linux, ...others } = sections;
+  if (!signer) return addSections(stub, { ...others, ".linux": linux }, output).then(() => output);
+  const measured = sectionsOf(await readFile(stub));
+  for (const [name, file] of Object.entries(sections)) measured.set(name, await readFile(file));
+  const [credentials, unsigned] = [join(directory, "credentials"), join(directory, "unsigned.efi")];
+  await writeFile(credentials, renderBootCredentials(credentialsFor(signer.key, signer, imagePcrOf(measured))));
+  await addSections(stub, { ...others, [CREDENTIALS_SECTION]: credentials, ".linux": linux }, unsigned);
+  await signProgram(signer.key, unsigned, output);
   return output;
+}
+
+/** Joins the kernel, its command line and the initramfs into one EFI program in `directory`. */
+export async function buildUnifiedKernel(
+  debian: string,
+  parts: { system: System; signer: Signer | undefined } & BootArchives,
+  directory: string,
+): Promise<string> {
+  const { dataBlocks, rootHash } = parts.system;
+  const lockdown = parts.signer ? " lockdown=integrity" : "";
+  await writeFile(join(directory, "cmdline"), `cairn.verity=${dataBlocks}:${rootHash} ${COMMAND_LINE}${lockdown}`);
+  await writeFile(join(directory, "osrel"), OS_RELEASE);
+  const sections = {
+    ".osrel": join(directory, "osrel"),
+    ".cmdline": join(directory, "cmdline"),
+    ".ucode": parts.microcode,
+    ".initrd": parts.initramfs,
+    ".linux": join(debian, "boot", `vmlinuz-${await kernelRelease(debian)}`),
+  };
+  return joinKernel(debian, sections, parts.signer, directory);
 }

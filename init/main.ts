@@ -79,6 +79,7 @@ async function main(machine: Machine): Promise<void> {
     if (opened.phase === "damaged") {
       return (await import("./boot/damaged-node.ts")).runDamagedNode(opened.parameters, esp, api, screen);
     }
+    await disk.measuredBoot?.close(root);
     const [{ directories, state }, { keyring }] = [opened, storage];
     machine.setHostname(settings.get().hostname);
     await (await import("./host/host.ts")).runHost(root, machine, directories, nodeIdOf(state));

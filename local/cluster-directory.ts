@@ -21,6 +21,8 @@ export interface ClusterOptions {
   image?: string;
   /** For qemu: false leaves out the TPM. Under emulation, measuring the boot into it takes a quarter of the time. */
   tpm?: boolean;
+  /** For qemu: its machines' firmware has Secure Boot, and enrols the keys of a signed image. */
+  secureBoot?: boolean;
   /** For sandbox. The cluster keeps a copy. */
   root?: Root;
   signal?: AbortSignal;
@@ -43,6 +45,7 @@ export async function createCluster({
   offline = false,
   image,
   tpm = true,
+  secureBoot = false,
   root,
   signal,
 }: ClusterOptions): Promise<void> {
@@ -68,6 +71,7 @@ export async function createCluster({
       accelerator: driver === "qemu" ? await chooseAccelerator(signal) : "tcg",
       offline,
       tpm,
+      ...(secureBoot && { secureBoot }),
       dhcp: { enabled: true, leaseSeconds: 3600 },
       machines: [],
     });

@@ -59,6 +59,7 @@ export class LocalCluster {
     readonly offline: boolean,
     /** How qemu machines run: "tcg" is software emulation. */
     readonly accelerator: Accelerator,
+    readonly secureBoot: boolean,
   ) {}
 
   /** Makes a cluster with no machines yet. If it fails or is aborted, nothing remains. */
@@ -72,8 +73,8 @@ export class LocalCluster {
     if (!(await canAccess(directory))) {
       throw new Error(`There is no local cluster named ${name}. "cairnctl local list" shows those there are.`);
     }
-    const { driver, offline, accelerator } = await readRecord(directory);
-    return new LocalCluster(name, directory, driver, offline, accelerator);
+    const { driver, offline, accelerator, secureBoot = false } = await readRecord(directory);
+    return new LocalCluster(name, directory, driver, offline, accelerator, secureBoot);
   }
 
   /** The names of all local clusters, running or not. */
@@ -171,7 +172,7 @@ export class LocalCluster {
     await askDaemon(this.directory, "monitor", await this.nameOf(machine), command, args);
   }
 
-  /** Changes the boot order, or which disks are in the machine, from its next power-on. */
+  /** Changes the boot order, the firmware, or which disks are in the machine, from its next power-on. */
   async rewire(machine: string, change: Rewiring): Promise<void> {
     await askDaemon(this.directory, "rewire", await this.nameOf(machine), change);
   }

@@ -1,9 +1,11 @@
 const IMAGE = ["image"];
+const SECURE_BOOT = ["secure-boot", "test"];
 const FABRIC = ["qemu", "sandbox"];
 
 /**
  * Everything that Cairn needs of its host. `debian` is the package to install; it counts as present when all its
- * `programs` are on the PATH and one of its `files` exists. `purposes` are image, write, serve, qemu, sandbox and test.
+ * `programs` are on the PATH and one of its `files` exists. `purposes` are image, secure-boot, write, serve, qemu,
+ * sandbox and test.
  */
 export const REQUIREMENTS = [
   { debian: "mmdebstrap", programs: ["mmdebstrap"], purposes: IMAGE },
@@ -11,7 +13,7 @@ export const REQUIREMENTS = [
   { debian: "dpkg", programs: ["dpkg-deb"], purposes: IMAGE },
   { debian: "gpg", programs: ["gpg"], purposes: IMAGE },
   { debian: "debian-archive-keyring", files: ["/usr/share/keyrings/debian-archive-keyring.gpg"], purposes: IMAGE },
-  { debian: "binutils", programs: ["objcopy", "objdump", "readelf", "strip"], purposes: IMAGE },
+  { debian: "binutils", programs: ["objcopy", "objdump", "readelf", "strip"], purposes: ["image", "secure-boot"] },
   { debian: "xz-utils", programs: ["xz"], purposes: IMAGE },
   { debian: "zstd", programs: ["zstd"], purposes: ["image", "test"] },
   { debian: "dosfstools", programs: ["mkfs.fat"], purposes: ["image", "write", "qemu"] },
@@ -33,6 +35,9 @@ export const REQUIREMENTS = [
   { debian: "nftables", programs: ["nft"], purposes: FABRIC },
   { debian: "iproute2", programs: ["ip"], purposes: FABRIC },
   { debian: "slirp4netns", programs: ["slirp4netns"], purposes: FABRIC },
+  { debian: "openssl", programs: ["openssl"], purposes: SECURE_BOOT },
+  { debian: "sbsigntool", programs: ["sbsign"], purposes: SECURE_BOOT },
+  { debian: "efitools", programs: ["cert-to-efi-sig-list", "sign-efi-sig-list"], purposes: SECURE_BOOT },
   { debian: "cloud-image-utils", programs: ["cloud-localds"], purposes: ["test"] },
   { debian: "tmux", programs: ["tmux"], purposes: ["test"] },
   { debian: "dnsperf", programs: ["dnsperf"], purposes: ["test"] },

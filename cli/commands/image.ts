@@ -4,6 +4,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import type { BuiltImage } from "../../image/build.ts";
 import type { Job } from "../../image/programs.ts";
 import { cacheDirectory } from "../../lib/files/user-directories.ts";
+import type { KeyPair } from "../../lib/pki/identity.ts";
 import { requireHost } from "../../setup/check.mjs";
 import { hooksNamed } from "../extensions/extensions.ts";
 import {
@@ -26,6 +27,7 @@ interface BuildFlags {
   without?: string[];
   component?: string[];
   firmware?: string[];
+  secureBoot?: boolean;
 }
 
 interface WriteFlags extends OutputOptions {
@@ -51,7 +53,11 @@ async function chosenReleases(flags: BuildFlags, leftOut: readonly string[] | un
   });
 }
 
-async function buildFromSource(flags: BuildFlags, job: Job): Promise<BuiltImage & { savedBytes?: number }> {
+async function buildFromSource(
+  flags: BuildFlags,
+  job: Job,
+  bundleKeys?: KeyPair,
+): Promise<BuiltImage & { savedBytes?: number }> {
   const { version, strict, plugin, without, firmware } = flags;
   const { buildImage, rebundleInit, versionProblem } = await import("../../image/build.ts");
   const problem = version === undefined ? undefined : versionProblem(version);
@@ -61,7 +67,10 @@ async function buildFromSource(flags: BuildFlags, job: Job): Promise<BuiltImage 
   const init = await rebundleInit(job, plugin, without);
   const alternatives = await chosenReleases(flags, init.leftOut);
   const options = { ...job, ...init, version, strict, alternatives, ownPrograms, firmware };
-  const image = await buildImage(options);
+  const signer = flags.secureBoot
+    ? await (await import("../contexts/secure-boot-key.ts")).ownSigner(bundleKeys)
+    : undefined;
+  const image = await buildImage({ ...options, signer });
   if (!without) return image;
   return { ...image, savedBytes: await (await import("../../image/saving.ts")).reportSaving(options, plugin) };
 }
@@ -72,7 +81,7 @@ async function build(flags: BuildFlags & OutputOptions & { out?: string; signing
   const { ownSigningKey, readSigningKey } = await import("../contexts/signing-key.ts");
   const signer = await (flags.signingKey === undefined ? ownSigningKey() : readSigningKey(flags.signingKey));
   const { files, savedBytes } = await asJob(async (job) => {
-    const image = await buildFromSource(flags, job);
+    const image = await buildFromSource(flags, job, signer);
     return { files: await exportImage(image, signer, directory, job), savedBytes: image.savedBytes };
   });
   const result = { ...files, signedBy: Buffer.from(signer.publicKey).toString("base64") };
@@ -105,7 +114,7 @@ async function write(name: string, flags: WriteFlags): Promise<void> {
   });
   progress(
     target.kind === "disk"
-      ? `Wrote ${target.path}. Boot a machine from it in UEFI mode, with Secure Boot off.`
+      ? `Wrote ${target.path}. Boot a machine from it in UEFI mode, with Secure Boot off unless the image is signed.`
       : `Wrote ${target.path}. Before a virtual machine boots it, give it room for data: truncate -s 20G FILE`,
   );
   showData(flags.output, { path: target.path, kind: target.kind });
@@ -164,6 +173,7 @@ export async function addImageCommands(program: Command): Promise<void> {
       "--signing-key <file>",
       "signs the bundle (default: signing-key.json in the configuration directory, made if absent)",
     )
+    .option("--secure-boot", "sign it with secure-boot.json in the configuration directory, made if absent")
     .option("--strict", "refuse when a locked package version is no longer served")
     .addOption(outputOption())
     .action(build);

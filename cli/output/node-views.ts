@@ -14,6 +14,7 @@ import {
   RolePhase,
   type Runnable,
   RunnableState,
+  type SecureBootStatus,
   type Slot,
   SlotState,
   type StorageSecurity,
@@ -94,6 +95,12 @@ function storageFacts({ encrypted, sealedInTpm, keySlots }: StorageSecurity, loc
   };
 }
 
+function describeSecureBoot({ enforced, signed, keyBound, obstacle }: SecureBootStatus): string {
+  const state = `${enforced ? "enforced" : "off"}; the image is ${signed ? "signed" : "not signed"}`;
+  if (keyBound) return `${state}; the disk's key is bound to it`;
+  return enforced ? `${state}; the disk's key is not bound to it${obstacle && `, because ${obstacle}`}` : state;
+}
+
 /** What the cluster has on record and what the node says of itself. Either may be missing. */
 export function describeNode(
   record: Node | undefined,
@@ -121,6 +128,7 @@ export function describeNode(
     ...Object.fromEntries(status?.slots.map((slot) => [`Slot ${slot.name}`, describeSlot(slot)]) ?? []),
     "Boot ID": status?.bootId,
     ...(status?.storage && storageFacts(status.storage, machine?.state === MachineState.MACHINE_STATE_LOCKED)),
+    "Secure Boot": status?.secureBoot ? describeSecureBoot(status.secureBoot) : undefined,
     "TPM fingerprint": record?.tpmFingerprint || status?.tpmFingerprint || undefined,
     Uptime: machine?.uptime ? formatDuration(toMillis(machine.uptime)) : undefined,
     "Init memory": machine && `${Math.round(machine.initMemoryBytes / 2 ** 20)} MiB`,

@@ -56,7 +56,7 @@ interface Subjects {
   readonly shutdown: Shutdown;
   readonly events: EventJournal;
   readonly storage: Storage<NodeState>;
-  readonly disk: Pick<Disk, "system">;
+  readonly disk: Pick<Disk, "system" | "measuredBoot">;
   readonly esp: Esp;
   readonly network: NetworkHandle;
   /** Undefined in a sandbox. */

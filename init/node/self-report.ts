@@ -23,6 +23,7 @@ import { pluginStatuses, reportOf } from "../registry/report.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
 import { derive, Value, type Watchable } from "../runtime/value.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
+import type { Disk } from "../storage/disk.ts";
 import { RECOVERY } from "../storage/encryption/key-slots.ts";
 import { awaitsOperator, type Storage } from "../storage/storage.ts";
 import type { BootSlots } from "../update/boot-slots.ts";
@@ -43,6 +44,7 @@ export interface Sources {
   readonly shutdown: Shutdown;
   readonly slots: BootSlots | undefined;
   readonly storage: Pick<Storage<unknown>, "keyring" | "progress">;
+  readonly disk: Pick<Disk, "measuredBoot">;
   readonly network: Watchable<NetworkStatus>;
   /** Undefined on a node that cannot read its state. */
   readonly membership: Membership | undefined;
@@ -77,6 +79,7 @@ export class SelfReport {
       tpmFingerprint: sources.tpmFingerprint?.get() ?? "",
       slots: slots.get(),
       storage: keyring?.security() ?? { ...UNPROTECTED, keySlots: [] },
+      secureBoot: sources.disk.measuredBoot?.status(keyring?.isBound ?? false) ?? null,
     });
     const ofStatus = [network, slots, keyring?.header, sources.tpmFingerprint].filter((each) => each !== undefined);
     this.status = derive(signal, ofStatus, status, isDeepStrictEqual);

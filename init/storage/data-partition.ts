@@ -6,6 +6,7 @@ import { execute } from "../runtime/processes.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { DataVolume } from "./data-volume.ts";
 import { Encryption } from "./encryption/encryption.ts";
+import type { MeasuredBoot } from "./encryption/measured-boot.ts";
 import type { Esp } from "./esp.ts";
 import { readAt } from "./limited-read.ts";
 import { ARRAY, ARRAY_DEVICE, mdadm } from "./mirror/array.ts";
@@ -68,9 +69,15 @@ async function extendPartition(scope: Scope, disk: string, leastGain: number): P
  * The data partition of the boot disk, or the array that it forms with its mirror's. No other disk is ever used,
  * whatever its labels say.
  */
-export function dataPartition(machine: Machine, bootDisk: string, esp: Esp, mountPoint: string): DataVolume {
+export function dataPartition(
+  machine: Machine,
+  bootDisk: string,
+  esp: Esp,
+  mountPoint: string,
+  boot: MeasuredBoot,
+): DataVolume {
   let device = partitionDevice(`/dev/${bootDisk}`, DATA.number);
-  let encryption = new Encryption(machine, device);
+  let encryption = new Encryption(machine, device, boot);
   let mirror: typeof import("./mirror/assembly.ts") | undefined;
   let [mounted, triedBytes] = [false, 0];
   const disks = async (): Promise<string[]> => (mirror ? mirror.wholeDisks() : [bootDisk]);
@@ -88,7 +95,7 @@ export function dataPartition(machine: Machine, bootDisk: string, esp: Esp, moun
       if (hasAttribute(own, MIRRORED_BIT) && !mirror) {
         const assembly = await import("./mirror/assembly.ts");
         await assembly.assemble(scope, machine, bootDisk, esp);
-        [mirror, device, encryption] = [assembly, ARRAY_DEVICE, new Encryption(machine, ARRAY_DEVICE)];
+        [mirror, device, encryption] = [assembly, ARRAY_DEVICE, new Encryption(machine, ARRAY_DEVICE, boot)];
       }
       const entries = mirror ? await Promise.all((await disks()).map(dataEntryOf)) : [own];
       if (entries.some((entry) => hasAttribute(entry, WIPE_REQUESTED_BIT))) return "wipe-requested";

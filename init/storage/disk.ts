@@ -7,6 +7,8 @@ import { dataPartition } from "./data-partition.ts";
 import { type DataVolume, dataDirectory } from "./data-volume.ts";
 import { Directories } from "./directories.ts";
 import { Encryption } from "./encryption/encryption.ts";
+import { MeasuredBoot } from "./encryption/measured-boot.ts";
+import { Tpm } from "./encryption/tpm.ts";
 import { Esp } from "./esp.ts";
 import { partitionDevice } from "./partition-table.ts";
 import { cloudSource } from "./sources/cloud-volume.ts";
@@ -22,6 +24,8 @@ export interface Disk {
   readonly esp: Esp;
   readonly data: DataVolume;
   readonly directories: Directories;
+  /** Undefined in a sandbox. */
+  readonly measuredBoot?: MeasuredBoot;
   /** The sources of parameters, in the order in which they are tried. */
   readonly parameterSources: readonly ParameterSource[];
   /** Changes when a source may have appeared. */
@@ -34,15 +38,16 @@ export interface Disk {
 
 function mediumOf(machine: Machine, directories: Directories): Disk {
   const esp = new Esp(MEDIUM_DIRECTORY);
+  const measuredBoot = new MeasuredBoot(new Tpm(), esp);
   const served = { ...espSource(esp, ESP_PARAMETERS_PATH), name: "the network boot's parameters" };
   const data: DataVolume = {
     ...dataDirectory(DATA_MOUNT_POINT, esp),
-    protectionFor: (parameters) => new Encryption(machine, "").protectionFor(parameters),
+    protectionFor: (parameters) => new Encryption(machine, "", measuredBoot).protectionFor(parameters),
     requestWipe: () =>
       Promise.reject(new RpcError(Code.FAILED_PRECONDITION, "nothing is installed; use cairnctl node install")),
   };
   const parameterSources = [fwCfgSource(machine), served, volumeSource(machine), cloudSource(machine)];
-  return { esp, data, directories, parameterSources, devices: machine.devices, isMedium: true };
+  return { esp, data, directories, parameterSources, devices: machine.devices, isMedium: true, measuredBoot };
 }
 
 /** Describes the machine's disk, without reading or writing it. */
@@ -69,9 +74,11 @@ export function diskOf(scope: Scope, machine: Machine): Disk {
     volumeSource(machine),
     cloudSource(machine),
   ];
+  const measuredBoot = new MeasuredBoot(new Tpm(), esp);
   return {
     esp,
-    data: dataPartition(machine, bootDisk, esp, DATA_MOUNT_POINT),
+    measuredBoot,
+    data: dataPartition(machine, bootDisk, esp, DATA_MOUNT_POINT, measuredBoot),
     directories,
     parameterSources,
     devices,

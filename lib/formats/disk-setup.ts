@@ -8,6 +8,24 @@ export const MIN_DISK_BYTES = 3.5 * 2 ** 30;
 export const BOOT_LOADER_PATH = "EFI/BOOT/BOOTX64.EFI";
 export const LOADER_CONFIGURATION = { path: "loader/loader.conf", text: "timeout 0\neditor no\nauto-entries no\n" };
 
+/** systemd-boot enrols these files of the ESP in firmware that is in setup mode, if its configuration says so. */
+export const ENROLMENT_DIRECTORY = "loader/keys/auto";
+export const ENROLMENT_FILES = ["db.auth", "KEK.auth", "PK.auth"] as const;
+export const ENROLLING_CONFIGURATION = `${LOADER_CONFIGURATION.text}secure-boot-enroll force\n`;
+/** A signed image's root has this directory, with the files that its ESP needs, by their paths there. */
+export const SIGNED_ESP_DIRECTORY = "usr/lib/cairn-secure-boot";
+/** They are written in this order, so that no key is enrolled before the boot loader is signed. */
+export const SIGNED_ESP_FILES = [
+  BOOT_LOADER_PATH,
+  ...ENROLMENT_FILES.map((name) => `${ENROLMENT_DIRECTORY}/${name}`),
+  LOADER_CONFIGURATION.path,
+];
+
+/** Where the ESP keeps the signature of further kernel arguments, by the value that they give PCR 12. */
+export const ARGUMENTS_SIGNATURE_DIRECTORY = "cairn/arguments";
+export const argumentsSignaturePath = (pcr: Uint8Array): string =>
+  `${ARGUMENTS_SIGNATURE_DIRECTORY}/${Buffer.from(pcr).toString("hex")}`;
+
 /** The files of an installation medium. image/initramfs.sh names them too. */
 export const MEDIUM = { system: "cairn/system", kernel: "cairn/kernel.efi" } as const;
 

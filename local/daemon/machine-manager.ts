@@ -27,7 +27,7 @@ export interface DaemonStatus {
   fabricEntry: Argv;
 }
 
-export type Rewiring = Pick<Hardware, "mediumFirst" | "absentDisks">;
+export type Rewiring = Pick<Hardware, "mediumFirst" | "absentDisks" | "secureBoot" | "kernelArguments">;
 
 /** Parameters as they travel to the daemon. Without bytes, the machine gets none. */
 export interface Delivery {

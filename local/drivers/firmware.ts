@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import { canAccess } from "../host/programs.ts";
 
 export interface Firmware {
@@ -6,14 +7,18 @@ export interface Firmware {
   variables: string;
 }
 
-/** OVMF without Secure Boot, where Debian and Ubuntu, Fedora and Arch keep it. */
-const PLACES: readonly Firmware[] = [
-  { code: "/usr/share/OVMF/OVMF_CODE_4M.fd", variables: "/usr/share/OVMF/OVMF_VARS_4M.fd" },
-  { code: "/usr/share/edk2/ovmf/OVMF_CODE.fd", variables: "/usr/share/edk2/ovmf/OVMF_VARS.fd" },
-  { code: "/usr/share/edk2/x64/OVMF_CODE.4m.fd", variables: "/usr/share/edk2/x64/OVMF_VARS.4m.fd" },
-];
+/** OVMF where Debian and Ubuntu, Fedora and Arch keep it. The variables are blank, so Secure Boot is in setup mode. */
+const PLACES = [
+  ["/usr/share/OVMF", "OVMF_CODE_4M.fd", "OVMF_CODE_4M.secboot.fd", "OVMF_VARS_4M.fd"],
+  ["/usr/share/edk2/ovmf", "OVMF_CODE.fd", "OVMF_CODE.secboot.fd", "OVMF_VARS.fd"],
+  ["/usr/share/edk2/x64", "OVMF_CODE.4m.fd", "OVMF_CODE.secboot.4m.fd", "OVMF_VARS.4m.fd"],
+] as const;
 
-export async function requireFirmware(): Promise<Firmware> {
-  for (const place of PLACES) if ((await canAccess(place.code)) && (await canAccess(place.variables))) return place;
-  throw new Error('The UEFI firmware for QEMU (OVMF) is not installed; "npm run setup" installs it.');
+export async function requireFirmware(secureBoot = false): Promise<Firmware> {
+  for (const [directory, plain, secure, blank] of PLACES) {
+    const [code, variables] = [join(directory, secureBoot ? secure : plain), join(directory, blank)];
+    if ((await canAccess(code)) && (await canAccess(variables))) return { code, variables };
+  }
+  const kind = secureBoot ? "OVMF with Secure Boot" : "OVMF";
+  throw new Error(`The UEFI firmware for QEMU (${kind}) is not installed; "npm run setup" installs it.`);
 }

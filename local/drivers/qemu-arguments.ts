@@ -23,15 +23,23 @@ const EMULATION = [
   ["-accel", "tcg,thread=single"],
   // These features are slow to emulate: a fifth level of page tables, byte-wise copying, and more checks on access.
   ["-cpu", "max,la57=off,erms=off,fsrm=off,smap=off,pku=off,mpx=off"],
-  // The boot stub adds this to the kernel's command line. An emulated processor does not speculate.
-  ["-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra=mitigations=off"],
 ].flat();
 
+/** The boot stub adds these to the kernel's command line, which is then no longer the one that was signed. */
+function firmwareArguments({ secureBoot, kernelArguments }: Hardware, accelerator: Accelerator): string[] {
+  // An emulated processor does not speculate.
+  const text = kernelArguments ?? (accelerator === "tcg" && !secureBoot ? "mitigations=off" : "");
+  const value = `io.systemd.stub.kernel-cmdline-extra=${text.replaceAll(",", ",,")}`;
+  return text ? ["-smbios", `type=11,value=${value}`] : [];
+}
+
 /** A board with firmware and a serial console on standard output, and nothing else. */
-export function bareMachine(accelerator: Accelerator, code: string, variables: string): string[] {
+export function bareMachine(accelerator: Accelerator, code: string, variables: string, secureBoot = false): string[] {
   return [
     ["-nodefaults", "-no-user-config", "-display", "none"],
-    ["-machine", "q35,smm=off,sata=off,usb=off,vmport=off"],
+    ["-machine", `q35,smm=${secureBoot ? "on" : "off"},sata=off,usb=off,vmport=off`],
+    // Only the firmware, in system management mode, may then write the variables that hold its keys.
+    secureBoot ? ["-global", "driver=cfi.pflash01,property=secure,value=on"] : [],
     accelerator === "kvm" ? ["-accel", "kvm", "-cpu", "host"] : EMULATION,
     ["-drive", `if=pflash,format=raw,readonly=on,file=${code}`],
     ["-drive", `if=pflash,format=raw,file=${variables}`],
@@ -135,7 +143,8 @@ export function qemuArguments(machine: MachineRecord, accelerator: Accelerator, 
     ["-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"],
   ].flat();
   return [
-    bareMachine(accelerator, firmwareCode, FILES.variables),
+    bareMachine(accelerator, firmwareCode, FILES.variables, machine.hardware.secureBoot),
+    firmwareArguments(machine.hardware, accelerator),
     ["-name", machine.name, "-m", `${memoryMiB}`, "-smp", `${cpus}`, "-S"],
     ["-chardev", "socket,id=monitor,fd=4", "-mon", "chardev=monitor,mode=control"],
     clock ? ["-rtc", `base=${clock}`] : [],

@@ -54,7 +54,7 @@ export async function createDisks(clusterDirectory: string, directory: string, h
     else await writeFile(file, "");
     await grow(file, sizeMiB ?? (copyOf ? 0 : 1024));
   }
-  await copyFile((await requireFirmware()).variables, join(directory, FILES.variables));
+  await copyFile((await requireFirmware(hardware.secureBoot)).variables, join(directory, FILES.variables));
   await mkdir(join(directory, FILES.tpmState));
 }
 

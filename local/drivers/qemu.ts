@@ -52,7 +52,7 @@ async function powerOn(
   directory: string,
   accelerator: Accelerator,
 ): Promise<PoweredMachine> {
-  const { code } = await requireFirmware();
+  const { code } = await requireFirmware(machine.hardware.secureBoot);
   const tpm = machine.hardware.tpm ? await startTpm(fabric, directory) : undefined;
   const qemu = fabric.start("QEMU", [QEMU, ...qemuArguments(machine, accelerator, code)], directory);
   for (const output of [qemu.child.stdout, qemu.child.stderr]) {

@@ -39,6 +39,7 @@ export function planMachine(cluster: ClusterRecord, { address, extraNics = 0, ..
     extraDisks: [],
     nicModel: "virtio-net-pci",
     tpm: cluster.tpm,
+    ...(cluster.secureBoot && { secureBoot: true }),
     ...wished,
   };
   checkRange("memory in MiB", hardware.memoryMiB, 256, 1 << 20);

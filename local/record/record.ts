@@ -51,6 +51,10 @@ export interface Hardware {
   guestAgent?: boolean;
   nicModel: NicModel;
   tpm: boolean;
+  /** Gives it firmware that has Secure Boot, and no keys at first. */
+  secureBoot?: boolean;
+  /** What its firmware adds to the kernel's command line. Absent: what speeds emulation up, unless it has Secure Boot. */
+  kernelArguments?: string;
   /** What the hardware clock shows at each power-on, in UTC: 1970-01-01T00:00:00, say. Absent: the host's time. */
   clock?: string | undefined;
 }
@@ -89,6 +93,8 @@ export interface ClusterRecord {
   offline: boolean;
   /** Whether a new machine has a TPM, unless its spec says otherwise. */
   tpm: boolean;
+  /** Likewise, whether its firmware has Secure Boot. */
+  secureBoot?: boolean;
   dhcp: DhcpSettings;
   machines: MachineRecord[];
 }

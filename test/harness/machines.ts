@@ -33,7 +33,7 @@ export interface Owner {
   teardown(action: () => unknown): void;
 }
 
-export interface TestClusterOptions extends Pick<BuildOptions, "alternatives" | "ownPrograms"> {
+export interface TestClusterOptions extends Pick<BuildOptions, "alternatives" | "ownPrograms" | "signer"> {
   driver?: DriverName;
   name?: string;
   /** The path of a bundle to run as PID 1; dist/init by default. */
@@ -45,22 +45,24 @@ export interface TestClusterOptions extends Pick<BuildOptions, "alternatives" | 
 
 /**
  * An offline cluster without machines, by default of sandboxes. It is taken down when `t` ends.
- * Its QEMU machines boot sooner for having no TPM; `addMachine({ tpm: true })` gives one.
+ * Its QEMU machines boot sooner for having no TPM; `addMachine({ tpm: true })` gives one. With a signer, they have
+ * Secure Boot.
  */
 export async function testCluster(t: Owner, options: TestClusterOptions = {}): Promise<LocalCluster> {
   const { driver = "sandbox", name = `test-${crypto.randomUUID().slice(0, 8)}`, init, version, without } = options;
-  const { alternatives, ownPrograms } = options;
+  const { alternatives, ownPrograms, signer } = options;
   const build = {
     init,
     version,
     without,
     alternatives,
     ownPrograms,
+    signer,
     onProgress: (message: string) => console.error(`# ${message}`),
   };
   const source = driver === "qemu" ? { image: (await buildImage(build)).raw } : { root: await buildRoot(build) };
   t.teardown(() => LocalCluster.remove(name));
-  return LocalCluster.create({ name, driver, offline: true, tpm: false, ...source });
+  return LocalCluster.create({ name, driver, offline: true, tpm: false, secureBoot: signer !== undefined, ...source });
 }
 
 /** For clusters that a test makes through cairnctl: takes down all there are when `t` ends. */

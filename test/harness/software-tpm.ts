@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp } from "node:fs/promises";
+import { mkdtemp, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { execute } from "../../init/runtime/processes.ts";
 import { Tpm } from "../../init/storage/encryption/tpm.ts";
@@ -19,8 +19,15 @@ export class SoftwareTpm extends Tpm {
     this.#directory ??= await mkdtemp(join(scratch, "tpm-"));
     const sockets = ["--server", "type=unixio,path=socket", "--ctrl", "type=unixio,path=socket.ctrl"];
     const args = ["socket", "--tpm2", "--tpmstate", "dir=.", ...sockets, "--flags", "not-need-init,startup-clear"];
+    args.push("--log", "file=log,level=20");
     this.#process = spawn("setpriv", ["--pdeathsig=KILL", "swtpm", ...args], { cwd: this.#directory, stdio: "ignore" });
     await waitFor("swtpm to listen", () => this.run(scope, ["getrandom", "--hex", "1"]));
+  }
+
+  /** Every byte that has crossed the TPM's bus. */
+  async traffic() {
+    const lines = (await readFile(join(this.#directory, "log"), "latin1")).match(/^ *([0-9A-F]{2} ?)+$/gm);
+    return Buffer.from(lines.join("").replaceAll(" ", ""), "hex");
   }
 
   async cutPower() {

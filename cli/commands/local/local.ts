@@ -43,6 +43,7 @@ export async function addLocalCommands(program: Command): Promise<void> {
     .option("--workers <count>", "how many other nodes", count(0), 0)
     .option("-f, --file <file>", "a cluster file to apply, with whose fixed settings a new cluster is founded")
     .option("--offline", "let no traffic leave the cluster's network")
+    .option("--secure-boot", "sign the image, and give the machines firmware that enforces it; needs qemu")
     .option("--image <file>", "a raw or qcow2 disk image for qemu (default: build one)")
     .addOption(pluginOption().conflicts("image"))
     .addOption(withoutOption().conflicts("image"))

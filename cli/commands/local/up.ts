@@ -12,6 +12,7 @@ import { clusterDirectory } from "../../../local/record/record.ts";
 import { ManagementRpc, type Node } from "../../../proto/generated/index.ts";
 import { requireHost } from "../../../setup/check.mjs";
 import { findContext, removeLocalContexts, selectContext } from "../../contexts/contexts.ts";
+import { ownSigner } from "../../contexts/secure-boot-key.ts";
 import { hooksNamed } from "../../extensions/extensions.ts";
 import {
   claimLocalCluster,
@@ -38,6 +39,7 @@ interface UpFlags extends Shape, OutputOptions {
   name: string;
   driver: DriverName;
   offline?: boolean;
+  secureBoot?: boolean;
   file?: string;
   image?: string;
   plugin?: string[];
@@ -46,14 +48,15 @@ interface UpFlags extends Shape, OutputOptions {
 }
 
 async function bootSource(
-  { driver, image, plugin, without }: UpFlags,
+  { driver, image, plugin, without, secureBoot }: UpFlags,
   signal: AbortSignal,
 ): Promise<Partial<ClusterOptions>> {
   if (image !== undefined) return { image };
   const job = { signal, onProgress: progress };
   const build = { ...job, ...(await rebundleInit(job, plugin, without)) };
   if (without) await reportSaving(build, plugin);
-  return driver === "qemu" ? { image: (await buildImage(build)).raw } : { root: await buildRoot(build) };
+  const signer = secureBoot ? await ownSigner() : undefined;
+  return driver === "qemu" ? { image: (await buildImage({ ...build, signer })).raw } : { root: await buildRoot(build) };
 }
 
 /** Returns the IDs of the nodes whose roles the file decides. */
@@ -71,14 +74,21 @@ async function create(
   timeoutMs: number,
   signal: AbortSignal,
 ): Promise<Session> {
-  const { name, driver, offline = false } = flags;
+  const { name, driver, offline = false, secureBoot = false } = flags;
   const fromFile = file && {
     configuration: await fixedSettingsIn(file),
     configure: (session: Session) => applyFile(session, file),
   };
   if (flags.image === undefined) requireHost("image", driver);
   await checkHost(driver, offline);
-  const cluster = await LocalCluster.create({ ...(await bootSource(flags, signal)), name, driver, offline, signal });
+  const cluster = await LocalCluster.create({
+    ...(await bootSource(flags, signal)),
+    name,
+    driver,
+    offline,
+    secureBoot,
+    signal,
+  });
   if (driver === "qemu" && cluster.accelerator === "tcg")
     progress("KVM does not work here: emulating, which is slower");
   try {
@@ -105,7 +115,14 @@ async function checkSameCluster(cluster: LocalCluster, flags: UpFlags, command: 
   const removal = `Remove it with "cairnctl local down --name ${cluster.name}", or choose another --name.`;
   const shape = await readShape(cluster);
   if (!shape) throw new Error(`Local cluster ${cluster.name} is still being made, or was never finished. ${removal}`);
-  const present = { ...shape, driver: cluster.driver, offline: cluster.offline, image: undefined, plugin: undefined };
+  const present = {
+    ...shape,
+    driver: cluster.driver,
+    offline: cluster.offline,
+    secureBoot: cluster.secureBoot,
+    image: undefined,
+    plugin: undefined,
+  };
   const differing = command.options.filter((option) => {
     const key = option.attributeName() as keyof typeof present;
     if (option.long === "--without")
@@ -163,6 +180,7 @@ export async function up(given: UpFlags, command: Command): Promise<void> {
     throw new UsageError(`A local cluster has at most ${MAX_MACHINES} machines.`);
   }
   if (flags.image !== undefined && flags.driver !== "qemu") throw new UsageError("--image is for the qemu driver.");
+  if (flags.secureBoot && flags.driver !== "qemu") throw new UsageError("--secure-boot is for the qemu driver.");
   const namesake = await findContext(name);
   if (namesake && namesake.localCluster !== name) {
     throw new Error(`The context named ${name} belongs to another cluster. Choose another --name.`);

@@ -1,5 +1,5 @@
-// Encrypts the data partition with LUKS2. `keyring.ts` opens it and changes its keys, through `luks.ts` and `tpm.ts`.
-// `key-slots.ts` decides the next change to the keys, and `slot-keeper.ts` runs those changes.
+// Encrypts the data partition with LUKS2. `keyring.ts` opens it and changes its keys, through `luks.ts` and
+// `secret-store.ts`. `key-slots.ts` decides the next change to the keys, and `slot-keeper.ts` runs those changes.
 
 import { existsSync } from "node:fs";
 import { chooseProtection, type Protection, policyIn } from "../../../lib/cluster/storage-policy.ts";
@@ -11,6 +11,7 @@ import { lockedNodeFrom } from "./disk-record.ts";
 import { CLUSTER, RECOVERY } from "./key-slots.ts";
 import { Keyring } from "./keyring.ts";
 import { Luks, MAPPED_DEVICE } from "./luks.ts";
+import type { MeasuredBoot } from "./measured-boot.ts";
 import { Tpm } from "./tpm.ts";
 
 /** ext4 is loaded together with the cipher's modules, which spares the kernel a modprobe of its own. */
@@ -48,9 +49,11 @@ export class Encryption {
   readonly #machine: Pick<Machine, "loadModules">;
   readonly #luks: Luks;
   readonly #tpm = new Tpm();
+  readonly #boot: MeasuredBoot;
   #keyring: Keyring | undefined;
 
-  constructor(machine: Pick<Machine, "loadModules">, device: string) {
+  constructor(machine: Pick<Machine, "loadModules">, device: string, boot: MeasuredBoot) {
+    this.#boot = boot;
     this.#machine = machine;
     this.#luks = new Luks(device);
   }
@@ -76,7 +79,7 @@ export class Encryption {
     if (!this.protectionFor(parameters).encrypted) return this.#luks.wipeHeader();
     await this.#machine.loadModules(scope, MODULES);
     const { tpmMode } = policyIn(parameters);
-    this.#keyring = await Keyring.create(scope, this.#luks, this.#tpm, tpmMode, lockedNodeFrom(parameters));
+    this.#keyring = await Keyring.create(scope, this.#luks, this.#tpm, tpmMode, lockedNodeFrom(parameters), this.#boot);
   }
 
   /** Overwrites whatever keys the partition has, and the start of a plain file system. */
@@ -89,7 +92,7 @@ export class Encryption {
     if (this.#keyring?.opened.get()) return;
     const header = await this.#luks.header();
     if (!header) return;
-    const keyring = new Keyring(this.#luks, this.#tpm, header);
+    const keyring = new Keyring(this.#luks, this.#tpm, header, this.#boot);
     this.#keyring = keyring;
     const modules = this.#machine.loadModules(scope, MODULES);
     const parameters = keyring.node.parameters ?? undefined;

@@ -11,7 +11,7 @@ export interface Situation {
   readonly present: readonly number[];
   /** The slots in the record. A boot uses only those that are in both. */
   readonly recorded: readonly Pick<KeySlot, "number" | "kind">[];
-  /** The state of the machine secret. "exposed" means that it is on the disk and must move into the TPM. */
+  /** The state of the machine secret. "exposed" means that it must move: into the TPM, or under Secure Boot. */
   readonly secret: "kept" | "exposed" | "lost";
   /** Whether the record says all that the node would need in order to ask its cluster. */
   readonly recordIsCurrent: boolean;

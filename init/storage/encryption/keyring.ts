@@ -9,15 +9,17 @@ import {
   type KeySlotKind,
   LockedNode,
   type StorageSecurity,
-  TpmMode,
+  type TpmMode,
 } from "../../../proto/generated/index.ts";
 import { Mutex } from "../../runtime/mutex.ts";
 import type { Scope } from "../../runtime/scope.ts";
 import { Value, type Watchable } from "../../runtime/value.ts";
-import { clusterSlotKey, localSlotKey, sealJoinKey, unsealJoinKey } from "./disk-keys.ts";
+import { clusterSlotKey, localSlotKey, sealJoinKey } from "./disk-keys.ts";
 import { CLUSTER, LOCAL, nextStep, RECOVERY, type Situation, type Step } from "./key-slots.ts";
 import { type Luks, type SlotKey, VOLUME_KEY_BYTES } from "./luks.ts";
 import type { Header } from "./luks-header.ts";
+import type { MeasuredBoot } from "./measured-boot.ts";
+import { isBound, SecretStore, type Unsealed } from "./secret-store.ts";
 import type { Tpm } from "./tpm.ts";
 
 const NONE = new Uint8Array();
@@ -34,30 +36,14 @@ export interface DesiredKeys {
   readonly clusterUnlockKey: Uint8Array | undefined;
 }
 
-/** Puts the secret into the TPM if the mode and the machine allow. Returns what the record must hold of it. */
-async function deposit(scope: Scope, tpm: Tpm, mode: TpmMode, secret: Uint8Array): Promise<Uint8Array> {
-  const required = mode === TpmMode.TPM_MODE_REQUIRED;
-  if (mode === TpmMode.TPM_MODE_DISABLED || (!required && !tpm.isPresent())) return secret;
-  try {
-    await tpm.seal(scope, secret);
-    return NONE;
-  } catch (error) {
-    scope.signal.throwIfAborted();
-    const cause = tpm.isPresent() ? `the TPM fails (${messageOf(error)})` : "this machine has no TPM 2.0";
-    if (required) throw new Error(`tpm_mode is required, and ${cause}`);
-    scope.log.warn(`${cause}, so the machine secret is kept on the disk`);
-    return secret;
-  }
-}
-
 /** The keys of an encrypted data partition: opens it, and changes its slots. */
 export class Keyring {
   readonly #luks: Luks;
-  readonly #tpm: Tpm;
+  readonly #store: SecretStore;
   readonly #header: Value<Header>;
   readonly #opened = new Value(false);
   readonly #mutex = new Mutex();
-  #unsealed: { readonly secret: Uint8Array; readonly joinKey: Uint8Array } | undefined;
+  #unsealed: Unsealed | undefined;
   #opener: SlotKey | undefined;
   /** The keys that this boot has given to slots, by their numbers. The opener may have been erased for them. */
   readonly #added = new Map<number, Uint8Array>();
@@ -65,21 +51,31 @@ export class Keyring {
   #recoveryWasUsed = false;
   #destroyed = false;
 
-  constructor(luks: Luks, tpm: Tpm, header: Header) {
+  constructor(luks: Luks, tpm: Tpm, header: Header, boot?: MeasuredBoot) {
     this.#luks = luks;
-    this.#tpm = tpm;
+    this.#store = new SecretStore(luks, tpm, boot);
     this.#header = new Value(header);
   }
 
   /** Encrypts a device, with a local slot, and opens it. */
-  static async create(scope: Scope, luks: Luks, tpm: Tpm, mode: TpmMode, node: Init<LockedNode>): Promise<Keyring> {
+  static async create(
+    scope: Scope,
+    luks: Luks,
+    tpm: Tpm,
+    mode: TpmMode,
+    node: Init<LockedNode>,
+    boot?: MeasuredBoot,
+  ): Promise<Keyring> {
     const [secret, salt, volumeKey] = [randomBytes(KEY_BYTES), randomBytes(KEY_BYTES), randomBytes(VOLUME_KEY_BYTES)];
     const slot = { number: 0, key: localSlotKey(secret, salt) };
-    const [machineSecret] = await Promise.all([deposit(scope, tpm, mode, secret), luks.format(scope, volumeKey, slot)]);
+    const keyring = new Keyring(luks, tpm, { present: [], record: DiskRecord.create() }, boot);
+    const formatting = luks.format(scope, volumeKey, slot);
+    if (keyring.#store.mayBind) await formatting;
+    const [whereabouts] = await Promise.all([keyring.#store.deposit(scope, mode, secret, true), formatting]);
     const slots = [{ number: slot.number, kind: LOCAL, salt }];
-    const record = DiskRecord.create({ machineSecret, sealedJoinKey: sealJoinKey(secret, NONE), slots, node });
+    const record = DiskRecord.create({ ...whereabouts, sealedJoinKey: sealJoinKey(secret, NONE), slots, node });
     await luks.writeRecord(scope, record);
-    const keyring = new Keyring(luks, tpm, { present: [slot.number], record });
+    keyring.#header.set({ present: [slot.number], record });
     keyring.#unsealed = { secret, joinKey: NONE };
     keyring.#volumeKey = volumeKey;
     if (!(await keyring.openLocally(scope))) throw new Error(`${luks.device} does not open with the key it was given`);
@@ -103,6 +99,11 @@ export class Keyring {
     return this.#unsealed?.joinKey;
   }
 
+  /** Whether the machine secret is bound to Secure Boot. */
+  get isBound(): boolean {
+    return isBound(this.#header.get().record);
+  }
+
   slot(wanted: KeySlotKind): KeySlot | undefined {
     const { present, record } = this.#header.get();
     return record.slots.find(({ kind, number }) => kind === wanted && present.includes(number));
@@ -117,17 +118,9 @@ export class Keyring {
   unseal(scope: Scope): Promise<string | undefined> {
     return this.#mutex.run(async () => {
       if (this.#unsealed) return undefined;
-      const { machineSecret, sealedJoinKey } = this.#header.get().record;
-      if (machineSecret.length === 0 && !this.#tpm.isPresent()) return "its key is in a TPM, and this machine has none";
-      const fromTpm = (): Promise<Uint8Array> =>
-        this.#tpm.unseal(scope).catch((error: unknown) => {
-          scope.log.debug(messageOf(error));
-          return NONE;
-        });
-      const secret = machineSecret.length > 0 ? machineSecret : await fromTpm();
-      const joinKey = unsealJoinKey(secret, sealedJoinKey);
-      if (!joinKey) return "the TPM does not give its key: the TPM was cleared, or the disk was moved";
-      this.#unsealed = { secret, joinKey };
+      const fetched = await this.#store.fetch(scope, this.#header.get().record);
+      if (typeof fetched === "string") return fetched;
+      this.#unsealed = fetched;
       return undefined;
     });
   }
@@ -199,7 +192,7 @@ export class Keyring {
 
   #situation({ node, joinKey, tpmMode, local, expelled, clusterUnlockKey }: DesiredKeys): Situation {
     const { present, record } = this.#header.get();
-    const exposed = record.machineSecret.length > 0 && tpmMode === TpmMode.TPM_MODE_REQUIRED && this.#tpm.isPresent();
+    const exposed = this.#store.isMisplaced(record, tpmMode);
     return {
       present,
       recorded: record.slots,
@@ -254,9 +247,9 @@ export class Keyring {
 
   async #seal(scope: Scope, desired: DesiredKeys): Promise<void> {
     const secret = this.#unsealed?.secret ?? randomBytes(KEY_BYTES);
-    const machineSecret = await deposit(scope, this.#tpm, desired.tpmMode, secret);
+    const whereabouts = await this.#store.deposit(scope, desired.tpmMode, secret, !this.#unsealed);
     const change = (record: DiskRecord): void => {
-      record.machineSecret = machineSecret;
+      Object.assign(record, whereabouts);
       if (!this.#unsealed) record.slots = record.slots.filter(({ kind }) => kind !== LOCAL && kind !== CLUSTER);
     };
     await this.#record(scope, desired, change, secret);
@@ -295,7 +288,7 @@ export class Keyring {
   async #forgetSecret(scope: Scope): Promise<void> {
     // A TPM that did not give this disk's secret may hold another's.
     if (!this.#unsealed || !this.security().sealedInTpm) return;
-    await this.#tpm.forget(scope).catch((error: unknown) => scope.log.warn(messageOf(error)));
+    await this.#store.forget(scope).catch((error: unknown) => scope.log.warn(messageOf(error)));
   }
 
   /** Reads the header again, because a step that failed may have stopped at any point. */

@@ -10,6 +10,7 @@ const FIELD = { sequence: 16, checksum: 448, json: 4096 };
 const CHECKSUM = { bytes: 32, fieldBytes: 64 };
 const TOKEN_TYPE = "cairn";
 const FORMAT_VERSION = 1;
+export const CIPHER = "aes-xts-plain64";
 
 export interface Header {
   /** The numbers of the key slots that exist. */
@@ -19,12 +20,34 @@ export interface Header {
 
 interface Metadata {
   keyslots: Record<string, unknown>;
+  segments: Record<string, { encryption?: string }>;
+  digests: Record<string, object>;
   tokens: Record<string, { type: string; format: number; record: string }>;
 }
 
 export function renderToken(record: DiskRecord): string {
   const encoded = DiskRecord.encode(record).toString("base64");
   return JSON.stringify({ type: TOKEN_TYPE, keyslots: [], format: FORMAT_VERSION, record: encoded });
+}
+
+/** Anyone who has the disk can name a cipher that encrypts nothing, and so feed the node data or read what it writes. */
+function checkCipher(device: string, { segments }: Metadata): void {
+  if (Object.values(segments ?? {}).some((segment) => segment?.encryption !== CIPHER))
+    throw new Error(`the LUKS2 header of ${device} names another cipher than ${CIPHER}, so it has been tampered with`);
+}
+
+/** A digest, in hex, of all in the metadata that decides which volume key opens the data. Changes of slots keep it. */
+export function volumeIdIn(device: string, json: string): string {
+  const metadata: Metadata = JSON.parse(json);
+  checkCipher(device, metadata);
+  const digests = Object.values(metadata.digests).map((digest) =>
+    Object.entries(digest)
+      .filter(([name]) => name !== "keyslots")
+      .sort(),
+  );
+  return createHash("sha256")
+    .update(JSON.stringify([Object.keys(metadata.segments), digests]))
+    .digest("hex");
 }
 
 function isIntact(copy: Buffer): boolean {
@@ -50,6 +73,7 @@ function parseMetadata(device: string, json: string): Header {
     const token = Object.values(tokens).find(({ type }) => type === TOKEN_TYPE);
     return { present: Object.keys(keyslots).map(Number), token };
   });
+  checkCipher(device, JSON.parse(json));
   if (!token) throw new Error(`${device} is encrypted, but its header does not say where its keys are`);
   if (![token.format, ...present].every(Number.isInteger)) throw unreadable();
   if (token.format > FORMAT_VERSION) {

@@ -4,7 +4,7 @@ import { passphraseOf } from "../../../lib/pki/recovery-key.ts";
 import type { DiskRecord } from "../../../proto/generated/index.ts";
 import { type ExecuteOptions, execute, type Result } from "../../runtime/processes.ts";
 import type { Scope } from "../../runtime/scope.ts";
-import { type Header, METADATA_BYTES, readHeader, renderToken } from "./luks-header.ts";
+import { CIPHER, type Header, METADATA_BYTES, readHeader, renderToken, volumeIdIn } from "./luks-header.ts";
 import { withScratch } from "./scratch.ts";
 
 export const VOLUME_KEY_BYTES = 64;
@@ -22,7 +22,7 @@ const LAYOUT = [
   `--luks2-metadata-size=${METADATA_BYTES}`,
   `--luks2-keyslots-size=${HEADER_BYTES - 2 * METADATA_BYTES}`,
 ];
-const CIPHER = ["--cipher=aes-xts-plain64", `--key-size=${8 * VOLUME_KEY_BYTES}`];
+const ENCRYPTION = [`--cipher=${CIPHER}`, `--key-size=${8 * VOLUME_KEY_BYTES}`];
 /**
  * dm-crypt's work queues add latency to each of etcd's writes, and gain nothing on a processor with AES instructions.
  */
@@ -45,8 +45,20 @@ export class Luks {
     return readHeader(this.device);
   }
 
+  /** cryptsetup reads the header for this, since of two copies that differ it may use another than `header` does. */
+  async volumeId(scope: Scope): Promise<string> {
+    return volumeIdIn(this.device, (await this.#run(scope, ["luksDump", "--dump-json-metadata", this.device])).stdout);
+  }
+
   format(scope: Scope, volumeKey: Uint8Array, { number, key }: SlotKey): Promise<void> {
-    const flags = ["--type=luks2", ...LAYOUT, ...CIPHER, "--sector-size=4096", `--key-slot=${number}`, "--key-file=-"];
+    const flags = [
+      "--type=luks2",
+      ...LAYOUT,
+      ...ENCRYPTION,
+      "--sector-size=4096",
+      `--key-slot=${number}`,
+      "--key-file=-",
+    ];
     return this.#writeSlot(scope, volumeKey, key, ["luksFormat", ...flags]);
   }
 
