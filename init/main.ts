@@ -50,7 +50,9 @@ async function main(machine: Machine): Promise<void> {
     // The rest of the code is loaded only now, while the storage and the network come up.
     const node = await import("./node/node.ts");
     const onReady = (): void => screen.reached("API ready");
+    const prover = node.proverOf(machine, disk.measuredBoot);
     const api = new node.NodeApi({
+      tpmFingerprint: prover?.fingerprint,
       machine,
       supervisor,
       logs,
@@ -70,7 +72,7 @@ async function main(machine: Machine): Promise<void> {
         api,
         screen,
       );
-    await (await import("./boot/locked-node.ts")).runWhileLocked(root, { progress, esp, network }, api, screen);
+    await (await import("./boot/locked-node.ts")).runWhileLocked(root, { progress, esp, network, prover }, api, screen);
     const opened = await until(
       root.signal,
       progress,
@@ -98,7 +100,7 @@ async function main(machine: Machine): Promise<void> {
     node.provideControlPlaneHost(root, plugins, membership, clock);
     if (keyring) node.runKeySlots(root, keyring, membership, plugins);
     plugins.run(root, trials.values.facts, shutdown);
-    node.runMembership(root, membership, served.self, network);
+    node.runMembership(root, membership, served.self, { machine, network, prover });
     served.start();
 
     node.runClock(root, served.routes, membership, clock);

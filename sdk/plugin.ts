@@ -54,6 +54,8 @@ export type {
   StepProof,
 } from "../init/registry/key-rotation.ts";
 export type {
+  Application,
+  Judgement,
   LeaderContext,
   LeaderStore,
   LeaderTask,

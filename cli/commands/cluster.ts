@@ -51,31 +51,37 @@ async function info({ client, context }: Session, { output }: OutputOptions): Pr
 async function healthOf(
   session: Session,
   wait: number | undefined,
-): Promise<Pick<ClusterHealth, "problems" | "warnings">> {
+): Promise<Pick<ClusterHealth, "problems" | "warnings" | "secureBootNodes">> {
   const { client } = session;
   try {
     if (wait !== undefined) await waitForHealth(client, { ms: wait, onProgress: progress });
-    const { problems, warnings } = await client.unary(ManagementRpc.getClusterHealth, {});
-    return { problems: wait === undefined ? problems : [], warnings };
+    const { problems, warnings, secureBootNodes } = await client.unary(ManagementRpc.getClusterHealth, {});
+    return { problems: wait === undefined ? problems : [], warnings, secureBootNodes };
   } catch (error) {
     if (!(error instanceof GaveUp || failedWith(error, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED))) throw error;
     const cause = messageOf(error)
       .replace(/:\n\s*/g, ": ")
       .replace(/\n\s*/g, "; ");
-    return { problems: [cause, ...(await ownProblems(session))], warnings: [] };
+    return { problems: [cause, ...(await ownProblems(session))], warnings: [], secureBootNodes: 0 };
   }
 }
 
 async function health(session: Session, { output, wait }: OutputOptions & { wait?: number }): Promise<void> {
-  const { problems, warnings } = await healthOf(session, wait);
+  const { problems, warnings, secureBootNodes } = await healthOf(session, wait);
   const healthy = problems.length === 0;
   if (!healthy) process.exitCode = 1;
   const lines = [
     healthy ? "The cluster is healthy." : "The cluster is not healthy:",
     ...problems.map((each) => `- ${each}`),
+    ...(secureBootNodes > 0 ? [`Secure Boot is on for ${secureBootNodes} of its nodes.`] : []),
     ...warnings.map((each) => `Warning: ${each}`),
   ];
-  const json = { healthy, problems, ...(warnings.length > 0 && { warnings }) };
+  const json = {
+    healthy,
+    problems,
+    ...(warnings.length > 0 && { warnings }),
+    ...(secureBootNodes > 0 && { secureBootNodes }),
+  };
   show(output, json, () => table(lines.map((line) => [line])));
 }
 

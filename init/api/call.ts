@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import type { Init } from "../../lib/formats/protobuf.ts";
 import type { Principal } from "../../lib/pki/certificates.ts";
 import type { CallOptions } from "../../lib/rpc/channel.ts";
@@ -9,6 +10,8 @@ export interface Call {
   readonly caller: Principal;
   /** The consensus member that passes this call on for `caller`. */
   readonly forwardedBy: string | undefined;
+  /** The IP address of `caller`, unless a node of the first release has passed the call on. */
+  readonly source?: string | undefined;
   readonly requestId: string;
   /** When the connection that carries the call was made, by `performance.now()`. */
   readonly connectedAt: number;
@@ -74,19 +77,20 @@ export function handlerOf(
 }
 
 /** The options that pass a call on to another node in its caller's name. */
-export function forwarding({ caller, requestId, signal }: Call): CallOptions {
-  const principal = { ...caller, publicKey: caller.publicKey && Buffer.from(caller.publicKey).toString("hex") };
+export function forwarding({ caller, source, requestId, signal }: Call): CallOptions {
+  const principal = { ...caller, source, publicKey: caller.publicKey && Buffer.from(caller.publicKey).toString("hex") };
   return { signal, metadata: { [FORWARDED_FOR]: Buffer.from(JSON.stringify(principal)), [REQUEST_ID]: requestId } };
 }
 
-export function parseForwarded(header: Buffer): Principal {
+export function parseForwarded(header: Buffer): Pick<Call, "caller" | "source"> {
   try {
-    const { kind, name, role, publicKey: hex } = JSON.parse(header.toString());
+    const { kind, name, role, publicKey: hex, source: address } = JSON.parse(header.toString());
     const publicKey = typeof hex === "string" ? Buffer.from(hex, "hex") : undefined;
-    if (kind === "stranger") return { kind, publicKey };
+    const source = typeof address === "string" && isIP(address) ? address : undefined;
+    if (kind === "stranger") return { caller: { kind, publicKey }, source };
     if (publicKey && typeof name === "string") {
-      if (kind === "node") return { kind, name, publicKey };
-      if (kind === "user" && typeof role === "string") return { kind, name, role, publicKey };
+      if (kind === "node") return { caller: { kind, name, publicKey }, source };
+      if (kind === "user" && typeof role === "string") return { caller: { kind, name, role, publicKey }, source };
     }
   } catch {
     // Refused below, like any other header that names nobody.

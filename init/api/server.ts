@@ -4,7 +4,6 @@
 
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
-import type { Principal } from "../../lib/pki/certificates.ts";
 import { FORWARDED_FOR, type Method, REQUEST_ID } from "../../lib/rpc/method.ts";
 import { methodsIn, type Protos } from "../../lib/rpc/protos.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
@@ -62,15 +61,19 @@ export async function serveApi(scope: Scope, options: ApiOptions): Promise<void>
   const identify = await listen(scope, options.port, options.identity, accept);
 }
 
-function callOf(stream: Stream, peer: Principal, signal: AbortSignal): Omit<Call, "connectedAt"> {
+function callOf(
+  stream: Stream,
+  { principal: peer, address }: Connection,
+  signal: AbortSignal,
+): Omit<Call, "connectedAt"> {
   const [forwarded] = stream.metadata.get(FORWARDED_FOR);
   const requestId = String(stream.metadata.get(REQUEST_ID)[0] ?? randomUUID());
   if (requestId.length > 64) throw new RpcError(Code.INVALID_ARGUMENT, `${REQUEST_ID} is over 64 characters`);
-  if (!Buffer.isBuffer(forwarded)) return { caller: peer, forwardedBy: undefined, requestId, signal };
+  if (!Buffer.isBuffer(forwarded)) return { caller: peer, source: address, forwardedBy: undefined, requestId, signal };
   // The sender may be a node whose certificate has expired. If the call were judged by the sender's key, a forwarded
   // JoinNode would expel the original caller.
   if (peer.kind !== "node") throw notAForwarder("the sender");
-  return { caller: parseForwarded(forwarded), forwardedBy: peer.name, requestId, signal };
+  return { ...parseForwarded(forwarded), forwardedBy: peer.name, requestId, signal };
 }
 
 async function* requestsOf(stream: Stream, method: Method): AsyncGenerator<unknown> {
@@ -110,7 +113,7 @@ async function answer(
 
   const respond = async (): Promise<void> => {
     const waitMs = limiter.book(connection, options.roster.get());
-    const call = { ...callOf(stream, connection.principal, signal), connectedAt: connection.connectedAt };
+    const call = { ...callOf(stream, connection, signal), connectedAt: connection.connectedAt };
     made = call;
     guard(call, method, options.roster, (refusal) => ended.abort(refusal));
     signal.throwIfAborted();

@@ -4,6 +4,7 @@ import { generateKeyPair, type KeyPair, nodeIdFor } from "../../lib/pki/identity
 import { ClusterView, type LockedNode } from "../../proto/generated/index.ts";
 import type { ServerIdentity } from "../api/connections/listener.ts";
 import { recallRoster } from "../api/stored-roster.ts";
+import type { Prover } from "../membership/attestation/prover.ts";
 import { unlockThroughCluster } from "../membership/unlocking.ts";
 import type { NetworkHandle } from "../network/network.ts";
 import type { NodeApi } from "../node/node-api.ts";
@@ -41,13 +42,20 @@ async function runLockedApi({ node }: Keyring, api: NodeApi, screen: BootConsole
   });
 }
 
+interface LockedParts {
+  readonly progress: Watchable<Progress>;
+  readonly esp: Esp;
+  readonly network: NetworkHandle;
+  readonly prover: Prover | undefined;
+}
+
 /**
  * Resolves once the data partition is not locked. While it is locked, the node asks its cluster for the key. Unless
  * that succeeds at once, the node also runs its API, so that an operator can diagnose, unlock or reset it.
  */
 export async function runWhileLocked(
   root: Scope,
-  { progress, esp, network }: { progress: Watchable<Progress>; esp: Esp; network: NetworkHandle },
+  { progress, esp, network, prover }: LockedParts,
   api: NodeApi,
   screen: BootConsole,
 ): Promise<void> {
@@ -62,7 +70,7 @@ export async function runWhileLocked(
     if (keyring.opened.get()) return scope.done();
     const { access } = await recallRoster(scope, esp);
     const view = ClusterView.create({ directory: keyring.node.directory, seeds: keyring.node.seeds, access });
-    await unlockThroughCluster(scope, keyring, view, network.status, () => delayed.set(true));
+    await unlockThroughCluster(scope, { keyring, prover }, view, network.status, () => delayed.set(true));
   });
   const sources = [progress, delayed, keyring.opened];
   const decided = derive(root.signal, sources, () => keyring.opened.get() || delayed.get() || needsOwner());

@@ -1,3 +1,4 @@
+import type { Init } from "../../lib/formats/protobuf.ts";
 import { nodeProfile, selfSign } from "../../lib/pki/authority.ts";
 import { type Credentials, fromPem, isIssuedTo } from "../../lib/pki/certificates.ts";
 import { keyPairFromSeed, nodeIdFor } from "../../lib/pki/identity.ts";
@@ -7,6 +8,7 @@ import { speakersIn } from "../../lib/rpc/statement.ts";
 import { Code, failedWith, hasFault, RpcError } from "../../lib/rpc/status.ts";
 import { messageOf } from "../../lib/text/errors.ts";
 import {
+  type Attestation,
   ClusterView,
   type CommitNodeResponse,
   CuratorRpc,
@@ -16,7 +18,9 @@ import {
 } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { nextChange, type Watchable } from "../runtime/value.ts";
+import type { Prover } from "./attestation/prover.ts";
 import type { Founding } from "./founding.ts";
+import { attestationOf } from "./join.ts";
 import { askAny, findSuccessor, seedContacts } from "./leader/contacts.ts";
 import { findStatement } from "./leader/statements.ts";
 import type { NodeStateStore } from "./node-state.ts";
@@ -69,7 +73,7 @@ export async function register(
   scope: Scope,
   store: NodeStateStore,
   { endpoints, ticket, caCertificate: caPem }: RegisterParameters,
-  status: Watchable<NodeStatus>,
+  { status, prover }: { status: Watchable<NodeStatus>; prover: Prover | undefined },
 ): Promise<void> {
   const state = store.current.get();
   const keys = keyPairFromSeed(state.nodeKey);
@@ -78,18 +82,27 @@ export async function register(
   let credentials: Credentials = { keys, caCertificate: fromPem(caPem), certificate };
   const id = nodeIdFor(keys.publicKey);
   let speakers: readonly string[] | undefined;
-  /** Registers and commits. Returns undefined until the node is approved. */
-  const apply = async (channel: Channel, signal: AbortSignal): Promise<CommitNodeResponse | undefined> => {
+  /** Registers and commits. Until the node is approved it returns what that waits for. */
+  const apply = async (
+    channel: Channel,
+    signal: AbortSignal,
+    attestation: Init<Attestation> | undefined,
+  ): Promise<CommitNodeResponse | string> => {
     const options = { signal, timeoutMs: CALL_DEADLINE_MS };
     const { hostname, labels } = state.parameters ?? {};
-    const request = { ticket, joinPublicKey, hostname, labels, status: status.get() };
-    const { state: recordedState, ownerPublicKey } = await channel.unary(CuratorRpc.registerNode, request, options);
-    const keepOwner = (): Promise<void> => store.update((stored) => Object.assign(stored, { ownerPublicKey }));
-    if (speakers) await keepOwner();
-    if (recordedState === RecordedState.NODE_STATE_NEW) return undefined;
+    const request = { ticket, joinPublicKey, hostname, labels, status: status.get(), attestation };
+    const answer = await channel.unary(CuratorRpc.registerNode, request, options);
+    const keepAnswer = (): Promise<void> =>
+      store.update((stored) => {
+        stored.ownerPublicKey = answer.ownerPublicKey;
+        if (stored.parameters && answer.hostname && answer.hostname !== id)
+          stored.parameters.hostname = answer.hostname;
+      });
+    if (speakers) await keepAnswer();
+    if (answer.state === RecordedState.NODE_STATE_NEW) return answer.waitingFor;
     const committed = await channel.unary(CuratorRpc.commitNode, { clusterUnlockKey: state.clusterUnlockKey }, options);
     if (!isIssuedTo(committed.certificate, credentials)) throw connectionError(channel.endpoint, "not-control-plane");
-    await keepOwner();
+    await keepAnswer();
     return committed;
   };
   const attempt = async (): Promise<string | undefined> => {
@@ -97,8 +110,12 @@ export async function register(
       const statement = await findStatement(scope.signal, seedContacts(endpoints), { id, credentials }, () => true);
       speakers = statement && speakersIn(statement.directory);
     }
-    const committed = await askAny(scope.signal, seedContacts(endpoints, speakers), credentials, apply);
-    if (!committed) return `waiting for approval: cairnctl node approve ${id}`;
+    const contacts = seedContacts(endpoints, speakers);
+    const attestation = await attestationOf(scope, { contacts, credentials, prover });
+    const committed = await askAny(scope.signal, contacts, credentials, (...call) => apply(...call, attestation));
+    if (typeof committed === "string") {
+      return `waiting for approval${committed && ` (${committed})`}: cairnctl node approve ${id}`;
+    }
     const [{ certificate, directory }, { caCertificate }] = [committed, credentials];
     await enrol(store, { caCertificate, certificate, view: { directory, seeds: endpoints } });
     return undefined;

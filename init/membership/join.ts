@@ -1,9 +1,11 @@
+import type { Init } from "../../lib/formats/protobuf.ts";
 import type { Credentials } from "../../lib/pki/certificates.ts";
 import { Code, failedWith, RpcError } from "../../lib/rpc/status.ts";
 import { messageOf } from "../../lib/text/errors.ts";
-import { CuratorRpc } from "../../proto/generated/index.ts";
+import { AdmissionRpc, type Attestation, CuratorRpc } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { nextChange, type Value, type Watchable } from "../runtime/value.ts";
+import type { Prover } from "./attestation/prover.ts";
 import { isExpelled } from "./facts.ts";
 import { askAny, type Contact } from "./leader/contacts.ts";
 import type { Verifier } from "./leader/verifier.ts";
@@ -12,15 +14,30 @@ import { joinCredentials, type NodeStateStore } from "./node-state.ts";
 const CALL_DEADLINE_MS = 20_000;
 export const ASK_AGAIN_MS = 2000;
 
-/** Fetches the cluster's part of the disk's key. `credentials` must be those of the join key. */
-export async function fetchUnlockKey(
-  signal: AbortSignal,
-  nodeId: string,
-  contacts: readonly Contact[],
-  credentials: Credentials,
-): Promise<Uint8Array> {
-  const answer = await askAny(signal, contacts, credentials, (channel, asking) =>
-    channel.unary(CuratorRpc.joinNode, { nodeId }, { signal: asking, timeoutMs: CALL_DEADLINE_MS }),
+/** The way to a cluster, with the machine's TPM if it has one. */
+export interface Applicant {
+  readonly contacts: readonly Contact[];
+  readonly credentials: Credentials;
+  readonly prover: Prover | undefined;
+}
+
+/** It is made before the call that carries it, which may be sent to several contacts at once. */
+export async function attestationOf(
+  scope: Scope,
+  { contacts, credentials, prover }: Applicant,
+): Promise<Init<Attestation> | undefined> {
+  return prover?.attest(scope, (keys) =>
+    askAny(scope.signal, contacts, credentials, (channel, signal) =>
+      channel.unary(AdmissionRpc.getChallenge, keys, { signal, timeoutMs: CALL_DEADLINE_MS }),
+    ),
+  );
+}
+
+/** Fetches the cluster's part of the disk's key. The credentials must be those of the join key. */
+export async function fetchUnlockKey(scope: Scope, nodeId: string, applicant: Applicant): Promise<Uint8Array> {
+  const request = { nodeId, attestation: await attestationOf(scope, applicant) };
+  const answer = await askAny(scope.signal, applicant.contacts, applicant.credentials, (channel, signal) =>
+    channel.unary(CuratorRpc.joinNode, request, { signal, timeoutMs: CALL_DEADLINE_MS }),
   );
   return answer.clusterUnlockKey;
 }
@@ -34,7 +51,7 @@ export async function join(
   scope: Scope,
   id: string,
   store: NodeStateStore,
-  verifier: Verifier,
+  { verifier, prover }: { verifier: Verifier; prover: Prover | undefined },
   contacts: Watchable<readonly Contact[]>,
   doubts: Watchable<unknown>,
   unlockKey: Value<Uint8Array | undefined>,
@@ -44,7 +61,7 @@ export async function join(
   for (;;) {
     try {
       const credentials = joinCredentials(store.current.get());
-      unlockKey.set(await fetchUnlockKey(scope.signal, id, contacts.get(), credentials));
+      unlockKey.set(await fetchUnlockKey(scope, id, { contacts: contacts.get(), credentials, prover }));
       scope.log.info("joined");
       scope.healthy();
       await nextChange(scope.signal, [doubts]);
@@ -57,7 +74,9 @@ export async function join(
           `${messageOf(error)}, but no signed statement says so, and the node keeps its keys and roles. If it was decommissioned, run "cairnctl node reset"`,
         );
       }
-      if (failedWith(error, Code.NOT_FOUND)) scope.problem(messageOf(error));
+      const isUnattested =
+        failedWith(error, Code.FAILED_PRECONDITION) && !!store.current.get().view?.node?.tpmFingerprint;
+      if (failedWith(error, Code.NOT_FOUND) || isUnattested) scope.problem(messageOf(error));
       await nextChange(scope.signal, [contacts], ASK_AGAIN_MS);
     }
   }

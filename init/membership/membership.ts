@@ -1,6 +1,6 @@
 // Makes a node part of its cluster and keeps it so. The node enrols (`enrolment.ts`), finds and checks the leader
 // (`leader/`), stores what the cluster tells it (`role-watch.ts`, `node-state.ts`), reports back (`reporting.ts`) and
-// renews its certificate (`renewal.ts`). `Membership` runs these parts.
+// renews its certificate (`renewal.ts`). `attestation/` proves its TPM and its boot. `Membership` runs these parts.
 
 import { isDeepStrictEqual } from "node:util";
 import type { Credentials } from "../../lib/pki/certificates.ts";
@@ -11,6 +11,7 @@ import type { ControlPlane } from "../api/control-plane.ts";
 import type { Facts } from "../registry/reconciler.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { derive, Notifier, until, Value, type Watchable, watch } from "../runtime/value.ts";
+import type { Prover } from "./attestation/prover.ts";
 import { register } from "./enrolment.ts";
 import { factsOf, isExpelled } from "./facts.ts";
 import { join } from "./join.ts";
@@ -26,6 +27,7 @@ import { watchRoles } from "./role-watch.ts";
 export interface MembershipInputs {
   readonly status: Watchable<NodeStatus>;
   readonly report: Watchable<NodeReport>;
+  readonly prover: Prover | undefined;
   setHosts(entries: ReadonlyMap<string, string>): Promise<void>;
 }
 
@@ -97,7 +99,7 @@ export class Membership {
     const { store } = this;
     scope.run("hosts", (own) => this.#publishHosts(own, inputs));
     const parameters = store.current.get().parameters?.register;
-    if (parameters) scope.run("register", (own) => register(own, store, parameters, inputs.status));
+    if (parameters) scope.run("register", (own) => register(own, store, parameters, inputs));
     await until(scope.signal, this.credentials, (credentials) => credentials);
     if (!isExpelled(store.current.get())) {
       const member = scope.run("curator", (own) => this.#stayInTouch(own, inputs));
@@ -110,7 +112,7 @@ export class Membership {
     scope.done();
   }
 
-  async #stayInTouch(scope: Scope, { status, report }: MembershipInputs): Promise<void> {
+  async #stayInTouch(scope: Scope, { status, report, prover }: MembershipInputs): Promise<void> {
     const { id, connection, store, view } = this;
     const first = await until(scope.signal, this.credentials, (current) => current);
     const credentials = derive(scope.signal, [this.credentials], () => this.credentials.get() ?? first);
@@ -134,7 +136,9 @@ export class Membership {
         refreshContacts,
       }),
     );
-    scope.run("join", (own) => join(own, id, store, this.#verifier, contacts, refusals, this.#unlockKey));
+    scope.run("join", (own) =>
+      join(own, id, store, { verifier: this.#verifier, prover }, contacts, refusals, this.#unlockKey),
+    );
     const address = derive(scope.signal, [status], () => status.get().externalAddress);
     address.subscribe(scope.signal, () => connection.reconnect());
     scope.run("certificate", (own) => keepCertified(own, id, store, contacts, { refusals, otherCas }));

@@ -5,6 +5,7 @@ import { ClusterView, NodeState, type Statement } from "../../proto/generated/in
 import type { Scope } from "../runtime/scope.ts";
 import { nextChange, until, type Watchable } from "../runtime/value.ts";
 import type { Keyring } from "../storage/encryption/keyring.ts";
+import type { Prover } from "./attestation/prover.ts";
 import { ASK_AGAIN_MS, fetchUnlockKey } from "./join.ts";
 import { contactsIn, findSuccessor, mayFollow } from "./leader/contacts.ts";
 import { findStatement } from "./leader/statements.ts";
@@ -15,7 +16,7 @@ import { findStatement } from "./leader/statements.ts";
  */
 export async function unlockThroughCluster(
   scope: Scope,
-  keyring: Keyring,
+  { keyring, prover }: { keyring: Keyring; prover: Prover | undefined },
   stored: ClusterView,
   network: Watchable<{ readonly externalAddress: string }>,
   onDelay: () => void,
@@ -30,7 +31,7 @@ export async function unlockThroughCluster(
   await until(scope.signal, network, ({ externalAddress }) => externalAddress !== "");
   for (;;) {
     try {
-      const key = await fetchUnlockKey(scope.signal, id, contactsIn(id, view), credentials);
+      const key = await fetchUnlockKey(scope, id, { contacts: contactsIn(id, view), credentials, prover });
       if (await keyring.openWithCluster(scope, key)) return scope.done();
       scope.problem(`the disk is locked: the cluster's key does not fit. ${remedy}`);
     } catch (error) {

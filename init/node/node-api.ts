@@ -33,7 +33,7 @@ import { serveMetrics } from "../observability/metrics/metrics.ts";
 import type { LogTree } from "../runtime/log-tree.ts";
 import type { Child, Scope } from "../runtime/scope.ts";
 import type { Supervisor } from "../runtime/supervisor.ts";
-import { changes, Value } from "../runtime/value.ts";
+import { changes, Value, type Watchable } from "../runtime/value.ts";
 import type { SettingsTrials } from "../settings/settings-trials.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { Directories } from "../storage/directories.ts";
@@ -61,6 +61,7 @@ interface Subjects {
   readonly network: NetworkHandle;
   /** Undefined in a sandbox. */
   readonly slots: BootSlots | undefined;
+  readonly tpmFingerprint: Watchable<string> | undefined;
   onReady(): void;
 }
 

@@ -1,8 +1,11 @@
 // The steps that start a node whose storage is open. `init/main.ts` takes them in order. They connect the membership,
 // the plugins (`node-plugins.ts`), the API (`node-api.ts`, `handlers/`) and the node's upkeep (`upkeep.ts`).
+import { policyIn } from "../../lib/cluster/storage-policy.ts";
 import { ENTRY_DIRECTORY } from "../../lib/formats/slot-entries.ts";
+import { TpmMode } from "../../proto/generated/index.ts";
 import { byTarget } from "../api/node-forwarding.ts";
 import type { Machine } from "../machine/machine.ts";
+import type { Prover } from "../membership/attestation/prover.ts";
 import { foundingOf } from "../membership/enrolment.ts";
 import { nodeFactsOf } from "../membership/facts.ts";
 import { Membership } from "../membership/membership.ts";
@@ -27,6 +30,7 @@ import type { ServedNode } from "./node-api.ts";
 import type { NodePlugins } from "./node-plugins.ts";
 import type { SelfReport } from "./self-report.ts";
 
+export { proverOf } from "../membership/attestation/machine-prover.ts";
 export { serveRedirection } from "../membership/redirection.ts";
 export { SettingsTrials } from "../settings/settings-trials.ts";
 export { NodeApi } from "./node-api.ts";
@@ -37,10 +41,23 @@ export function openMembership({ signal }: Scope, directories: Directories, stat
   return new Membership(signal, new NodeStateStore(directories.node, state));
 }
 
-export function runMembership(root: Scope, membership: Membership, self: SelfReport, network: NetworkHandle): void {
+export function runMembership(
+  root: Scope,
+  membership: Membership,
+  self: SelfReport,
+  { machine, network, prover }: Pick<NodeParts, "machine" | "network"> & { prover: Prover | undefined },
+): void {
   const { status, report } = self;
+  const { current } = membership.store;
+  // Attested admission gives a node its hostname.
+  const hostname = derive(root.signal, [current], () => current.get().parameters?.hostname);
+  hostname.subscribe(root.signal, (name) => name && machine.setHostname(name));
+  const { tpmMode } = current.get().view?.configuration ?? policyIn(current.get().parameters);
+  if (prover && tpmMode !== TpmMode.TPM_MODE_DISABLED) {
+    root.run("tpm", (scope) => prover.identify(scope).then(() => scope.done()));
+  }
   network.guards.add(root.signal, leaderGuard(membership.id, membership.connection, status));
-  root.run("membership", (scope) => membership.run(scope, { status, report, setHosts: network.setHosts }));
+  root.run("membership", (scope) => membership.run(scope, { status, report, prover, setHosts: network.setHosts }));
 }
 
 export function bootControl(esp: Esp, slots: BootSlots, goDown: OwnShutdown): BootControl {

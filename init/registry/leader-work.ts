@@ -1,5 +1,5 @@
 // The part of the plugin contract that runs on the leader, whichever node that is.
-import type { ClusterConfiguration, Node } from "../../proto/generated/index.ts";
+import type { Attestation, ClusterConfiguration, Node } from "../../proto/generated/index.ts";
 import type { Handlers } from "../api/call.ts";
 import type { Rpc } from "../api/routes.ts";
 import type { Scope } from "../runtime/scope.ts";
@@ -54,6 +54,26 @@ export interface RoleRemoval {
   readonly signal: AbortSignal;
 }
 
+/** A node that registers, or asks for the cluster's part of its disk's key. */
+export interface Application {
+  /** With the status that it gives now. `tpmFingerprint` is set only if it has proved that before. */
+  readonly node: Node;
+  /** The key that the caller has proved in the TLS handshake. */
+  readonly provenKey: Uint8Array;
+  readonly attestation: Attestation | null;
+}
+
+export interface Judgement {
+  /** Refuses the call, with this reason. */
+  readonly refusal?: string;
+  /** For a node that waits for approval: why it is not approved. An operator may still approve it. */
+  readonly waitingFor?: string;
+  /** Approves a node that waits for approval, under this hostname. */
+  readonly approvedAs?: string;
+  /** The TPM that the node has proved to hold, which is recorded. */
+  readonly tpmFingerprint?: string;
+}
+
 /** Work that runs on one node at a time. It runs whether or not the plugin is selected on that node, or on any. */
 export interface LeaderWork<Values = unknown> {
   /**
@@ -68,6 +88,10 @@ export interface LeaderWork<Values = unknown> {
    * Returns the reason for refusing it, if any, within 15 s.
    */
   admitRemoval?(removal: RoleRemoval, context: LeaderContext<Values>): Promise<string | undefined> | string | undefined;
+  /** Judges each registration of a node that is not yet enrolled, after its ticket. The first plugin to answer decides. */
+  admitNode?(application: Application, context: LeaderContext<Values>): Promise<Judgement | undefined>;
+  /** Judges each request of an enrolled node for the cluster's part of its disk's key. */
+  admitUnlock?(application: Application, context: LeaderContext<Values>): Promise<Judgement | undefined>;
   /**
    * Called for a deleted node while the store has keys that begin with "nodes/ID/". Those are removed once it has
    * returned, so it is repeated after a failure or a change of leader.

@@ -44,6 +44,9 @@ type Failures = Map<string, RpcError | undefined>;
 const isRefusal = (error: unknown): boolean =>
   error instanceof RpcError && error.code !== Code.UNAVAILABLE && error.code !== Code.DEADLINE_EXCEEDED;
 
+/** A node with the cluster's new CA has refused to give a certificate from it. */
+class RefusedReplacement extends RpcError {}
+
 function describe(failures: Failures): string {
   return [...failures]
     .map(
@@ -201,7 +204,9 @@ export class ClusterClient implements Caller {
           latest.set(at, error);
           const all = [...endpoints.keys()].map((each) => latest.get(each));
           const refusal = all.find(isRefusal);
-          if (refusal && all.every((each) => isRefusal(each) || each instanceof ConnectionError)) race.abort(refusal);
+          const isFinal = (each: RpcError | undefined): boolean =>
+            isRefusal(each) || each instanceof ConnectionError || (!!each && refusal instanceof RefusedReplacement);
+          if (refusal && all.every(isFinal)) race.abort(refusal);
           else if (all.every((each) => each instanceof ConnectionError)) {
             const faults = [...latest.values()].flatMap(faultsOf);
             race.abort(new ConnectionError(`cannot connect to the cluster:${describe(latest)}`, faults));
@@ -235,7 +240,7 @@ export class ClusterClient implements Caller {
         signal.throwIfAborted();
         const error = await this.#followRotation(channel, failure).then(
           (hasFollowed) => (hasFollowed ? undefined : failure),
-          (refusal: unknown) => refusal,
+          (cause: RpcError) => (isRefusal(cause) ? new RefusedReplacement(cause.code, cause.message) : cause),
         );
         if (error === undefined) continue;
         if (!(error instanceof RpcError)) throw error;

@@ -1,6 +1,7 @@
 // cairn-os/plugin/control-plane: the privileged services, and the rules that the cluster's own state follows.
 export { mayForward, type Roster, requireControlPlane } from "../../init/api/admission.ts";
 export { forwarding, handlerOf, notAForwarder, responsesOf } from "../../init/api/call.ts";
+export { Pacer } from "../../init/api/connections/pacer.ts";
 export type { AnyHandler } from "../../init/api/routes.ts";
 export type { Founding } from "../../init/membership/founding.ts";
 export { type BootControl, ControlPlaneHost, LocalNode as PrivilegedNode } from "../../init/node/built-in-services.ts";

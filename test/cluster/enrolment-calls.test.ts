@@ -3,7 +3,7 @@ import protobuf from "protobufjs";
 import t from "tap";
 import { generateKeyPair } from "../../lib/pki/identity.ts";
 import { newNonce, verifyStatement } from "../../lib/rpc/statement.ts";
-import { MAX_PENDING } from "../../plugins/curator/handlers/enrolment.ts";
+import { MAX_PENDING } from "../../plugins/curator/nodes/pending.ts";
 import { MAX_STATUS_BURST } from "../../plugins/curator/nodes/status-updates.ts";
 import {
   CuratorRpc,

@@ -24,7 +24,8 @@ obey({
     await keyring.unseal(supervisor.root);
     const view = ClusterView.create({ directory: keyring.node.directory, seeds: keyring.node.seeds });
     const network = new Value({ externalAddress: GATEWAY });
-    const unlock = (scope) => unlockThroughCluster(scope, keyring, view, network, () => machine.tries++);
+    const unlock = (scope) =>
+      unlockThroughCluster(scope, { keyring, prover: undefined }, view, network, () => machine.tries++);
     Object.assign(machine, { keyring, tries: 0, unlocking: supervisor.root.run("unlock", unlock) });
   },
   look: () => ({

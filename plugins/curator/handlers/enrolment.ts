@@ -1,5 +1,12 @@
 import { labelFaults, protectionFault } from "cairn-os/plugin/control-plane";
-import { CuratorRpc, NodeRecord, NodeState, type RegisterNodeRequest } from "cairn-os/plugin/messages";
+import {
+  type Attestation,
+  CuratorRpc,
+  type Node,
+  NodeRecord,
+  NodeState,
+  type RegisterNodeRequest,
+} from "cairn-os/plugin/messages";
 import { isSoundPublicKey, KEY_BYTES, nodeIdFor } from "cairn-os/plugin/pki";
 import { type Call, Code, type Handlers, RpcError, refuseFaults, sameBytes, shortName } from "cairn-os/plugin/rpc";
 import { excerpt } from "cairn-os/plugin/text";
@@ -7,10 +14,9 @@ import type { Change, ClusterState, StoredNodeRecord } from "../api.ts";
 import type { LeaderTerm } from "../leadership/term.ts";
 import { certifyNode } from "../nodes/node-certificates.ts";
 import { hostnameFaults, statusFaults } from "../nodes/node-checks.ts";
+import { roomFor } from "../nodes/pending.ts";
 import { ticketFault } from "../nodes/tickets.ts";
 import { copyOf } from "../state/records.ts";
-
-export const MAX_PENDING = 256;
 
 const { registerNode, commitNode, joinNode } = CuratorRpc;
 export const EnrolmentRpc = { registerNode, commitNode, joinNode };
@@ -33,19 +39,13 @@ function ownRecord(state: ClusterState, publicKey: Uint8Array): StoredNodeRecord
   return record;
 }
 
-function admit(state: ClusterState, publicKey: Uint8Array, request: RegisterNodeRequest): Change {
+/** The record of a node that registers for the first time. */
+function newRecord(state: ClusterState, publicKey: Uint8Array, request: RegisterNodeRequest, source = "") {
   const { ticket, joinPublicKey, labels, status } = request;
   const fault = ticketFault(state.cluster.ticketKey, ticket, Date.now());
   if (fault) throw denied(fault);
   const unfit = protectionFault(state.configuration.get(), status?.storage);
   if (unfit) throw new RpcError(Code.FAILED_PRECONDITION, unfit);
-  const pending = [...state.records.values()].filter(({ node }) => node.state === NodeState.NODE_STATE_NEW);
-  if (pending.length >= MAX_PENDING) {
-    throw new RpcError(
-      Code.RESOURCE_EXHAUSTED,
-      `${MAX_PENDING} nodes are waiting for approval; approve or delete some`,
-    );
-  }
   const id = nodeIdFor(publicKey);
   const hostname = request.hostname || id;
   refuseFaults([
@@ -55,25 +55,72 @@ function admit(state: ClusterState, publicKey: Uint8Array, request: RegisterNode
     ...labelFaults(labels),
   ]);
   const node = { id, hostname, publicKey, labels, status, state: NodeState.NODE_STATE_NEW };
-  const event = { action: "node.register", nodeId: id, detail: hostname };
-  return { node: NodeRecord.create({ node, joinPublicKey }) as StoredNodeRecord, event };
+  return NodeRecord.create({ node, joinPublicKey, source }) as StoredNodeRecord;
 }
 
-export function enrolmentHandlers({ state, statuses }: LeaderTerm): Handlers<typeof EnrolmentRpc> {
+/** One registration: the change that it makes, if any, and why the node is not approved by it. */
+async function register(
+  term: LeaderTerm,
+  request: RegisterNodeRequest,
+  call: Call,
+): Promise<{ change?: Change | undefined; waitingFor?: string | undefined }> {
+  const [{ state, statuses, hooks }, publicKey, { status, attestation }] = [term, provenKey(call), request];
+  const known = ownRecord(state, publicKey);
+  if (known && !sameBytes(known.joinPublicKey, request.joinPublicKey))
+    throw denied("this node registered another join key");
+  if (known?.node.state === NodeState.NODE_STATE_UP) return {};
+  const record = known ? copyOf(known) : newRecord(state, publicKey, request, call.source);
+  const { node } = record;
+  node.status = status ?? node.status;
+  const judged = await hooks.judgement("admitNode", call.signal, { node, provenKey: publicKey, attestation });
+  const { refusal, waitingFor, approvedAs, tpmFingerprint = "" } = judged;
+  if (refusal) throw new RpcError(Code.FAILED_PRECONDITION, refusal);
+  if (approvedAs && node.state === NodeState.NODE_STATE_NEW) {
+    refuseFaults(hostnameFaults(approvedAs));
+    Object.assign(node, { hostname: approvedAs, tpmFingerprint, state: NodeState.NODE_STATE_STANDBY });
+    return {
+      change: { node: record, event: { action: "node.approve", nodeId: node.id, detail: `${approvedAs}, attested` } },
+    };
+  }
+  if (known) return { waitingFor, change: status ? statuses.accept(known, status) : undefined };
+  const event = { action: "node.register", nodeId: node.id, detail: node.hostname };
+  return { waitingFor, change: { node: record, event, ...roomFor(state.records.values(), record.source) } };
+}
+
+export function enrolmentHandlers(term: LeaderTerm): Handlers<typeof EnrolmentRpc> {
+  const { state, hooks, unapproved } = term;
+
+  /** Throws if a plugin objects to the node's having its key. */
+  const admitUnlock = async (node: Node, attestation: Attestation | null, call: Call): Promise<void> => {
+    const application = { node, attestation, provenKey: provenKey(call) };
+    const { refusal, tpmFingerprint } = await hooks.judgement("admitUnlock", call.signal, application);
+    if (refusal) throw new RpcError(Code.FAILED_PRECONDITION, refusal);
+    if (!tpmFingerprint || tpmFingerprint === node.tpmFingerprint) return;
+    await state.change({ actor: node.id }, () => {
+      const known = state.records.get(node.id);
+      if (!known) return undefined;
+      const record = copyOf(known);
+      record.node.tpmFingerprint = tpmFingerprint;
+      return { node: record, event: { action: "node.attest", nodeId: node.id, detail: tpmFingerprint } };
+    });
+  };
+
   return {
     async registerNode(request, call) {
-      const publicKey = provenKey(call);
-      const id = nodeIdFor(publicKey);
-      const { status } = request;
-      if (status) refuseFaults(statusFaults(status));
-      await state.change({ actor: id }, () => {
-        const known = ownRecord(state, publicKey);
-        if (!known) return admit(state, publicKey, request);
-        if (!sameBytes(known.joinPublicKey, request.joinPublicKey))
-          throw denied("this node registered another join key");
-        return status && known.node.state !== NodeState.NODE_STATE_UP ? statuses.accept(known, status) : undefined;
+      const id = nodeIdFor(provenKey(call));
+      if (request.status) refuseFaults(statusFaults(request.status));
+      let reason: string | undefined;
+      await state.change({ actor: id }, async () => {
+        const { change, waitingFor } = await register(term, request, call);
+        reason = waitingFor;
+        return change;
       });
-      return { state: state.node(id)?.state ?? NodeState.NODE_STATE_NEW, ownerPublicKey: state.cluster.ownerPublicKey };
+      const node = state.node(id);
+      const waitingFor = node?.state === NodeState.NODE_STATE_NEW ? reason : undefined;
+      if (waitingFor) unapproved.set(id, waitingFor);
+      else unapproved.delete(id);
+      const { ownerPublicKey } = state.cluster;
+      return { state: node?.state ?? NodeState.NODE_STATE_NEW, ownerPublicKey, hostname: node?.hostname, waitingFor };
     },
 
     async commitNode({ clusterUnlockKey }, call) {
@@ -100,7 +147,7 @@ export function enrolmentHandlers({ state, statuses }: LeaderTerm): Handlers<typ
       return { certificate, directory: state.directory.get() };
     },
 
-    async joinNode({ nodeId }, call) {
+    async joinNode({ nodeId, attestation }, call) {
       const joinKey = provenKey(call);
       await state.confirm();
       const record = state.records.get(nodeId);
@@ -112,8 +159,10 @@ export function enrolmentHandlers({ state, statuses }: LeaderTerm): Handlers<typ
       }
       if (!sameBytes(record.joinPublicKey, joinKey)) throw denied(`that is not the join key of ${nodeId}`);
       const { state: recordedState, retiringRoles } = record.node;
-      if (!record.deleted && recordedState === NodeState.NODE_STATE_UP)
+      if (!record.deleted && recordedState === NodeState.NODE_STATE_UP) {
+        await admitUnlock(record.node, attestation, call);
         return { clusterUnlockKey: record.clusterUnlockKey };
+      }
       if (Object.keys(retiringRoles).length > 0) {
         throw new RpcError(Code.FAILED_PRECONDITION, "this node is leaving, and its roles are being wound down");
       }

@@ -1,4 +1,5 @@
-import type { ControlPlaneHost } from "cairn-os/plugin/control-plane";
+import { sleep } from "cairn-os/plugin";
+import { type ControlPlaneHost, Pacer } from "cairn-os/plugin/control-plane";
 import { CuratorRpc } from "cairn-os/plugin/messages";
 import { isNodeId } from "cairn-os/plugin/pki";
 import { type Call, Code, type Handlers, RpcError, refuseFaults } from "cairn-os/plugin/rpc";
@@ -15,6 +16,8 @@ export const NodeCallsRpc = { watch, updateNodeStatus, reportEvent, heartbeat };
 
 /** Roughly how long a new leader spends on the handshakes and first calls of one node. */
 const ARRIVAL_MS = 12;
+/** For each node, over all its streams. A node sends at most ten a second. */
+const HEARTBEAT_RATE = { burst: 1000, perSecond: 100 };
 
 /** These calls need PERMISSION_NODE, so the caller's name is its node ID. */
 const callerId = (call: Call): string => authorOf(call).actor;
@@ -24,6 +27,7 @@ export function nodeCallHandlers(
   { state, presence, statuses }: LeaderTerm,
   host: Pick<ControlPlaneHost, "settings" | "runsOn">,
 ): Handlers<typeof NodeCallsRpc> {
+  const beats = new Pacer(HEARTBEAT_RATE);
   return {
     watch({ nodeId }, call) {
       if (nodeId && !isNodeId(nodeId)) refuseFaults([`"${excerpt(nodeId)}" is not a node ID`]);
@@ -59,6 +63,8 @@ export function nodeCallHandlers(
       for await (const { report } of requests) {
         if (report) refuseFaults(reportFaults(report));
         presence.beat(nodeId, report);
+        const waitMs = beats.book(nodeId, Number.POSITIVE_INFINITY);
+        if (waitMs) await sleep(call.signal, waitMs);
         yield { searchSpreadMs: state.records.size * ARRIVAL_MS };
       }
     },

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { ManagementRpc, type Node } from "cairn-os/plugin/messages";
+import { ManagementRpc, type Node, NodeState } from "cairn-os/plugin/messages";
 import { signStatement } from "cairn-os/plugin/pki";
 import type { Handlers } from "cairn-os/plugin/rpc";
 import type { Consensus } from "../../consensus/api.ts";
@@ -59,7 +59,11 @@ export function queryHandlers(
       }));
       const problems = clusterProblems(nodes, await Promise.all(probes), knownRoles);
       await state.confirm();
-      return { healthy: problems.length === 0, problems, warnings: [...term.hooks.warnings(), ...nodeWarnings(nodes)] };
+      const warnings = [...term.hooks.warnings(), ...nodeWarnings(nodes)];
+      const secured = nodes.filter(
+        ({ state, status }) => state === NodeState.NODE_STATE_UP && status?.secureBoot?.enforced,
+      );
+      return { healthy: problems.length === 0, problems, warnings, secureBootNodes: secured.length };
     },
 
     async getNodes({ filter }, { signal }) {

@@ -1,4 +1,12 @@
-import { type LeaderContext, type LeaderTask, type RoleRemoval, until, Value } from "cairn-os/plugin";
+import {
+  type Application,
+  type Judgement,
+  type LeaderContext,
+  type LeaderTask,
+  type RoleRemoval,
+  until,
+  Value,
+} from "cairn-os/plugin";
 import { excerpt } from "cairn-os/plugin/text";
 
 const MAX_WARNINGS = 16;
@@ -26,6 +34,19 @@ export class LeaderHooks {
       if (reason) return reason;
     }
     return undefined;
+  }
+
+  async judgement(
+    hook: "admitNode" | "admitUnlock",
+    signal: AbortSignal,
+    application: Application,
+  ): Promise<Judgement> {
+    for (const { name, work } of this.#tasks.filter(({ work }) => work[hook])) {
+      const context = await until(signal, this.#contexts, (contexts) => contexts.get(name));
+      const judgement = await work[hook]?.(application, context);
+      if (judgement) return judgement;
+    }
+    return {};
   }
 
   addWarnings(signal: AbortSignal, read: () => readonly string[]): void {

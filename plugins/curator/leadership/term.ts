@@ -18,6 +18,8 @@ export class LeaderTerm implements Term {
   readonly roles: RoleController;
   readonly hooks: LeaderHooks;
   readonly statuses: StatusUpdates;
+  /** By ID: why a plugin has not approved a node that waits for approval. */
+  readonly unapproved = new Map<string, string>();
   readonly #calls = new Set<AbortController>();
 
   constructor(scope: Scope, state: ClusterState, host: ControlPlaneHost) {
@@ -29,6 +31,7 @@ export class LeaderTerm implements Term {
     this.statuses = new StatusUpdates(scope.signal, state, (nodeId) => this.presence.feed.touch(nodeId));
     const expect = (nodeId: string): void => this.presence.expect(nodeId, isUp(state.records.get(nodeId)));
     state.feed.subscribe(scope.signal, "", expect);
+    state.feed.subscribe(scope.signal, "", (nodeId) => this.unapproved.delete(nodeId));
     const endCalls = (): void => {
       for (const call of this.#calls) call.abort(scope.signal.reason);
     };
@@ -67,6 +70,8 @@ export class LeaderTerm implements Term {
     const node: Node = Object.assign(Object.create(Object.getPrototypeOf(stored)), stored);
     const latest = this.presence.latest(node.id);
     node.status = this.statuses.unstored(node.id) ?? node.status;
+    node.tpmFingerprint ||= node.status?.tpmFingerprint ?? "";
+    node.waitingFor = this.unapproved.get(node.id) ?? "";
     node.health = this.presence.healthOf(node);
     if (latest) Object.assign(node, { timeSinceHeartbeat: fromMillis(latest.ageMs), report: latest.report });
     node.roles = this.#withWaits(stored, "grant", stored.roles);
