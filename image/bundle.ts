@@ -5,6 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { componentsOf } from "../lib/bundle/components.ts";
 import { CHUNK_BYTES, signedHeader } from "../lib/bundle/format.ts";
 import { SLOT_A } from "../lib/formats/disk-layout.ts";
+import { credentialsInKernel } from "../lib/pki/boot-policy.ts";
 import type { KeyPair } from "../lib/pki/identity.ts";
 import type { BundleChunk } from "../proto/generated/index.ts";
 import type { BuiltImage } from "./build.ts";
@@ -88,6 +89,7 @@ export async function writeBundle(image: BuiltImage, keys: KeyPair, output: stri
       version,
       architecture,
       components,
+      secureBootCertificate: credentialsInKernel(await readFile(image.kernel))?.certificate,
       system: await describe(system),
       kernel: await describe(kernel),
     };

@@ -19,7 +19,7 @@ export interface BootArchives {
 }
 
 /** Removes `tree` afterwards. */
-async function writeArchive(debian: string, tree: string, archive: string): Promise<void> {
+export async function writeArchive(debian: string, tree: string, archive: string): Promise<void> {
   await normaliseModes(tree);
   const paths = (await run("find", [".", "-mindepth", "1", "-printf", "%P\\n"], { cwd: tree })).trim().split("\n");
   await run("touch", ["--no-dereference", "--date=@0", ...paths], { cwd: tree });

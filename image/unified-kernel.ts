@@ -1,7 +1,17 @@
-import { readFile, stat, writeFile } from "node:fs/promises";
+import { mkdtemp, readFile, rm, stat, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { sectionsOf } from "../lib/formats/efi-program.ts";
-import { CREDENTIALS_SECTION, credentialsFor, imagePcrOf, renderBootCredentials } from "../lib/pki/boot-policy.ts";
+import {
+  argumentsPcrOf,
+  argumentsPolicy,
+  CREDENTIALS_SECTION,
+  credentialsFor,
+  imagePcrOf,
+  renderBootCredentials,
+  type SecureBootKey,
+  signPolicy,
+} from "../lib/pki/boot-policy.ts";
 import type { BootArchives } from "./initramfs.ts";
 import { kernelRelease } from "./kernel.ts";
 import { run } from "./programs.ts";
@@ -33,11 +43,7 @@ async function endOfSections(program: string): Promise<number> {
 }
 
 /** Writes a copy of one of systemd's stubs with further sections, which are given as files. */
-export async function addSections(
-  stub: string,
-  sections: Readonly<Record<string, string>>,
-  output: string,
-): Promise<void> {
+async function addSections(stub: string, sections: Readonly<Record<string, string>>, output: string): Promise<void> {
   const args: string[] = [];
   let address = await endOfSections(stub);
   for (const [name, file] of Object.entries(sections)) {
@@ -89,4 +95,27 @@ export async function buildUnifiedKernel(
     ".linux": join(debian, "boot", `vmlinuz-${await kernelRelease(debian)}`),
   };
   return joinKernel(debian, sections, parts.signer, directory);
+}
+
+/** A signed addon, by which systemd's stub adds the text to a kernel's command line, and the text's signature for the TPM. */
+export async function buildAddon(
+  debian: string,
+  key: SecureBootKey,
+  text: string,
+): Promise<{ program: Buffer; policySignature: Buffer }> {
+  const directory = await mkdtemp(join(tmpdir(), "cairn-addon-"));
+  const [section, unsigned, signed] = [
+    join(directory, "cmdline"),
+    join(directory, "unsigned"),
+    join(directory, "signed"),
+  ];
+  try {
+    await writeFile(section, text);
+    await addSections(join(debian, EFI_PROGRAMS, "addonx64.efi.stub"), { ".cmdline": section }, unsigned);
+    await signProgram(key, unsigned, signed);
+    const policySignature = signPolicy(key, argumentsPolicy(key.certificate, argumentsPcrOf(text)));
+    return { program: await readFile(signed), policySignature };
+  } finally {
+    await rm(directory, { recursive: true });
+  }
 }

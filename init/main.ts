@@ -43,7 +43,7 @@ async function main(machine: Machine): Promise<void> {
     const { progress } = storage;
     root.run("storage", (scope) => storage.run(scope));
     root.run("fatal-errors", (scope) => fatalErrors.recall(scope, events));
-    const { slots, examine } = superviseBoot({ machine, supervisor, logs, shutdown, goDown, esp });
+    const { slots, signed, examine } = superviseBoot({ machine, supervisor, logs, shutdown, goDown, disk });
     screen.start(progress);
     const { network, settings } = await startNetwork(root, machine, progress, screen);
 
@@ -61,6 +61,7 @@ async function main(machine: Machine): Promise<void> {
       esp,
       network,
       slots,
+      signed,
       onReady,
     });
     if (awaitsOperator(progress.get()))

@@ -16,6 +16,7 @@ import { parseSettings } from "../settings/assignments.ts";
 import { showChanges, showWarnings } from "../settings/changes.ts";
 import { clusterDeclarations, needsUpdate, requireDeclarations } from "../settings/declarations.ts";
 import { assignmentsOf, isReleased, type Operand, releasedOperand, splitOperand } from "../settings/operands.ts";
+import { prepareSettings } from "../settings/preparation.ts";
 import { followingTrial } from "../settings/trials.ts";
 
 async function changeSettings(
@@ -24,7 +25,9 @@ async function changeSettings(
   operands: readonly Operand[],
   nodeId = "",
 ): Promise<ChangeSettingsResponse> {
-  const assignments = (await assignmentsOf(root, operands)).map(({ path, value }) => ({
+  const given = await assignmentsOf(root, operands);
+  await prepareSettings(session, given);
+  const assignments = given.map(({ path, value }) => ({
     path,
     value: value === undefined ? "" : JSON.stringify(value),
   }));

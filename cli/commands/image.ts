@@ -130,7 +130,8 @@ async function serve(flags: { interface: string; params?: string; image?: string
   await asJob(async (job) => {
     const image = resolve(flags.image ?? (await buildFromSource({}, job)).raw);
     const debian = await (await import("../../image/build.ts")).unpackedDebian(job);
-    await serveNetworkBoot({ link, image, debian, parameters, port: flags.port }, job);
+    const { findSecureBootKey: findKey } = await import("../contexts/secure-boot-key.ts");
+    await serveNetworkBoot({ link, image, debian, parameters, port: flags.port, findKey }, job);
   });
 }
 

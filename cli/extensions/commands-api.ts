@@ -5,6 +5,7 @@ export { configDirectory, stateDirectory } from "../../lib/files/user-directorie
 export { checkUserFile, formatLimit, readUserText, replaceUserFile } from "../../lib/files/user-file.ts";
 export { printable } from "../../lib/text/text.ts";
 export type { Context } from "../contexts/context-file.ts";
+export { addonSigner } from "../operations/addon-signer.ts";
 export { checkClusterUpdate } from "../operations/bundle-compatibility.ts";
 export { checkBundle, uploading } from "../operations/bundle-upload.ts";
 export { download } from "../output/downloads.ts";

@@ -3,6 +3,7 @@ import type { Components } from "../../lib/bundle/components.ts";
 import type { VersionRule } from "../../lib/bundle/version-skew.ts";
 import type { Init } from "../../lib/formats/protobuf.ts";
 import type { Caller, CallOptions } from "../../lib/rpc/channel.ts";
+import type { ClusterClient } from "../../lib/rpc/cluster-client.ts";
 import type { Method } from "../../lib/rpc/method.ts";
 import type { ClusterConfiguration, Node } from "../../proto/generated/index.ts";
 
@@ -53,6 +54,11 @@ export interface CommandHooks {
     given: Init<ClusterConfiguration> | undefined,
     cluster: { readonly roles: readonly string[]; readonly spareAddresses: string },
   ): Init<ClusterConfiguration> | undefined;
+  /**
+   * Runs before `configure` or `apply` changes settings. `valuesOf` gives the values, not yet checked, that the command has
+   * for a setting, for the cluster or for any node.
+   */
+  prepareSettings?(cluster: ClusterClient, valuesOf: (path: string) => unknown[]): Promise<void>;
   /** Removes what the plugin keeps on this machine for a context. `clusterIsGone` is true after `local down`. */
   contextRemoved?(name: string, circumstances: { readonly clusterIsGone: boolean }): Promise<void>;
   /** What to tell the operator after `node network set` has given this node another address. */

@@ -8,6 +8,7 @@ import type { Session } from "../session/session.ts";
 import { changesText, showWarnings } from "./changes.ts";
 import { type ParsedFile, readClusterFile } from "./cluster-file.ts";
 import { requireDeclarations } from "./declarations.ts";
+import { prepareClusterFile } from "./preparation.ts";
 import { followingTrial } from "./trials.ts";
 
 /** Leaves room for the request's other fields. */
@@ -54,6 +55,7 @@ export async function planApply(session: Session, parsed: ParsedFile): Promise<P
     nodesWithRoleRules,
     async carryOut(yes) {
       await confirmRoles(changes, yes);
+      await prepareClusterFile(session, file.document);
       const paths = changes.flatMap(({ path }) => /^settings\.(.+)/.exec(path)?.[1] ?? []);
       const change = () => explainingInterrupt(INTERRUPTED, () => send({ planId }));
       const { unfinished } = await followingTrial(session, root, paths, change);

@@ -12,10 +12,13 @@ import { createInterface } from "node:readline";
 import { pipeline } from "node:stream/promises";
 import { ESP_PARAMETERS_PATH } from "../../lib/formats/disk-layout.ts";
 import { MEDIUM } from "../../lib/formats/disk-setup.ts";
+import type { SecureBootKey } from "../../lib/pki/boot-policy.ts";
 import { hasCode } from "../../lib/text/errors.ts";
 import { excerpt } from "../../lib/text/text.ts";
 import type { Job } from "../programs.ts";
+import { signProgram } from "../signing.ts";
 import { extractMedium, extractSection } from "./medium.ts";
+import { buildSignedMedium, signerOf } from "./signed-network-boot.ts";
 
 const [IPXE, SCRIPT] = ["snponly.efi", "autoexec.ipxe"];
 /** The sections of the unified kernel, in the order in which the kernel needs them. */
@@ -38,6 +41,8 @@ export interface NetworkBoot {
   readonly parameters: Uint8Array | undefined;
   /** For HTTP. 0 takes any free one. */
   readonly port: number;
+  /** Is called only for a signed image. */
+  readonly findKey: () => Promise<SecureBootKey | undefined>;
 }
 
 /** Throws unless this computer has such a link, with an IPv4 address. */
@@ -54,9 +59,32 @@ export function findLink(name: string): Link {
   );
 }
 
+/** The files that are served, and iPXE's commands that fetch and start them from a server. */
+interface Offer {
+  readonly paths: readonly string[];
+  /** The one that takes the time. */
+  readonly system: string;
+  commands(server: string): string[];
+}
+
 /** iPXE hands each file that is given a path to the kernel, as a file of the initramfs. */
-function bootScript(address: string, port: number, commandLine: string, files: readonly string[]): string {
-  const [server, [kernel, ...archives]] = [`http://${address}:${port}`, SECTIONS];
+async function offerParts(top: string, commandLine: string, files: readonly string[]): Promise<Offer> {
+  for (const name of SECTIONS) await extractSection(join(top, MEDIUM.kernel), `.${name}`, join(top, name));
+  const [kernel, ...archives] = SECTIONS;
+  const commands = (server: string): string[] => [
+    `kernel ${server}/${kernel} ${commandLine}`,
+    ...archives.map((name) => `initrd ${server}/${name}`),
+    ...files.map((path) => `initrd ${server}/${path} /medium/${path} mkdir=-1`),
+    "boot",
+  ];
+  return { paths: [...SECTIONS, ...files], system: MEDIUM.system, commands };
+}
+
+function offerWhole(program: string): Offer {
+  return { paths: [program], system: program, commands: (server) => [`chain ${server}/${program}`] };
+}
+
+function bootScript(address: string, port: number, { commands }: Offer): string {
   return [
     "#!ipxe",
     // iPXE takes over the firmware's lease, but leaves its link closed.
@@ -64,17 +92,14 @@ function bootScript(address: string, port: number, commandLine: string, files: r
     // A network card may bring an iPXE that cannot hand files over. Only a recent one has this setting.
     `isset \${cwduri} || chain --replace tftp://${address}/${IPXE}`,
     "imgfree",
-    `kernel ${server}/${kernel} ${commandLine}`,
-    ...archives.map((name) => `initrd ${server}/${name}`),
-    ...files.map((path) => `initrd ${server}/${path} /medium/${path} mkdir=-1`),
-    "boot",
+    ...commands(`http://${address}:${port}`),
     "",
   ].join("\n");
 }
 
 async function serveFiles(
   top: string,
-  paths: readonly string[],
+  { paths, system }: Offer,
   { link, port }: NetworkBoot,
   job: Job,
 ): Promise<Server> {
@@ -84,7 +109,7 @@ async function serveFiles(
     try {
       response.writeHead(200, { "content-length": (await stat(join(top, path))).size });
       await pipeline(createReadStream(join(top, path), { highWaterMark: 2 ** 20 }), response);
-      if (path === MEDIUM.system) job.onProgress(`${client} has fetched the system`);
+      if (path === system) job.onProgress(`${client} has fetched the system`);
     } catch {
       if (!job.signal?.aborted) job.onProgress(`${client} broke off while it fetched ${path}`);
     }
@@ -134,14 +159,18 @@ export async function serveNetworkBoot(boot: NetworkBoot, job: Job): Promise<voi
   let server: Server | undefined;
   try {
     const commandLine = await extractMedium(image, top, job);
-    for (const name of SECTIONS) await extractSection(join(top, MEDIUM.kernel), `.${name}`, join(top, name));
+    const signer = await signerOf(top, boot.findKey);
     if (parameters) await writeFile(join(top, ESP_PARAMETERS_PATH), parameters);
     const files = [MEDIUM.kernel, MEDIUM.system, ...(parameters ? [ESP_PARAMETERS_PATH] : [])];
-    server = await serveFiles(top, [...SECTIONS, ...files], boot, job);
+    const offer = signer
+      ? offerWhole(await buildSignedMedium(debian, signer, top, files, job))
+      : await offerParts(top, commandLine, files);
+    server = await serveFiles(top, offer, boot, job);
     const [tftp, { port }] = [join(top, "tftp"), server.address() as AddressInfo];
     await mkdir(tftp);
-    await copyFile(join(debian, "usr/lib/ipxe", IPXE), join(tftp, IPXE));
-    await writeFile(join(tftp, SCRIPT), bootScript(link.address, port, commandLine, files));
+    const ipxe = [join(debian, "usr/lib/ipxe", IPXE), join(tftp, IPXE)] as const;
+    await (signer ? signProgram(signer.key, ...ipxe) : copyFile(...ipxe));
+    await writeFile(join(tftp, SCRIPT), bootScript(link.address, port, offer));
     await runProxy(tftp, link, job);
   } finally {
     server?.close().closeAllConnections();

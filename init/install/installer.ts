@@ -1,8 +1,9 @@
 // Puts the running medium's system on one disk, or on two as a mirror.
+import { existsSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { DATA, ESP_PARAMETERS_PATH, MIRRORED_BIT, NEVER_FORMATTED_BIT, SLOT_A } from "../../lib/formats/disk-layout.ts";
-import { BOOT_LOADER_PATH, LOADER_CONFIGURATION, MEDIUM } from "../../lib/formats/disk-setup.ts";
+import { BOOT_LOADER_PATH, LOADER_CONFIGURATION, MEDIUM, SIGNED_ESP_DIRECTORY } from "../../lib/formats/disk-setup.ts";
 import { ENTRY_DIRECTORY, entryName } from "../../lib/formats/slot-entries.ts";
 import { messageOf } from "../../lib/text/errors.ts";
 import type { Disk } from "../../proto/generated/index.ts";
@@ -34,6 +35,8 @@ async function fillEsp(scope: Scope, top: string, { machine: { version }, parame
   await execute(scope, "cp", [join(MEDIUM_DIRECTORY, MEDIUM.kernel), join(top, kernel)]);
   await execute(scope, "cp", [BOOT_LOADER, join(top, BOOT_LOADER_PATH)]);
   await writeFile(join(top, LOADER_CONFIGURATION.path), LOADER_CONFIGURATION.text);
+  const signed = join("/", SIGNED_ESP_DIRECTORY);
+  if (existsSync(signed)) await execute(scope, "cp", ["--recursive", `${signed}/.`, top]);
   await writeFile(join(top, RESET_PARAMETERS_PATH), parameters);
 }
 

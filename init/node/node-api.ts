@@ -41,6 +41,7 @@ import type { Disk } from "../storage/disk.ts";
 import type { Esp } from "../storage/esp.ts";
 import type { Storage } from "../storage/storage.ts";
 import type { BootSlots } from "../update/boot-slots.ts";
+import type { SignedSystem } from "../update/secure-boot.ts";
 import { createUpdater, serveUpdates } from "../update/update-service.ts";
 import type { Updater } from "../update/updater.ts";
 import { nodeService } from "./handlers/node-service.ts";
@@ -61,6 +62,7 @@ interface Subjects {
   readonly network: NetworkHandle;
   /** Undefined in a sandbox. */
   readonly slots: BootSlots | undefined;
+  readonly signed: SignedSystem | undefined;
   onReady(): void;
 }
 

@@ -12,9 +12,10 @@ import type { Supervisor } from "../runtime/supervisor.ts";
 import { until, Value, type Watchable } from "../runtime/value.ts";
 import type { OwnShutdown } from "../shutdown/own-shutdown.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
-import type { Esp } from "../storage/esp.ts";
+import type { Disk } from "../storage/disk.ts";
 import { BootSlots } from "./boot-slots.ts";
 import { investigateLostTrial } from "./lost-trial.ts";
+import { SignedSystem } from "./secure-boot.ts";
 import { type Fitness, runTrial, STARTING, whatLacks } from "./trial.ts";
 
 /**
@@ -26,6 +27,8 @@ const TRIAL_ARGUMENT = /\bcairn\.trial=(\d+)/;
 export interface Boot {
   /** Undefined in a sandbox. */
   readonly slots: BootSlots | undefined;
+  /** Undefined unless the image is signed. */
+  readonly signed?: SignedSystem | undefined;
   /** How to tell whether the node is fit, which changes as the boot goes on. */
   readonly examine: Value<() => Fitness>;
 }
@@ -36,13 +39,13 @@ export interface BootParts {
   readonly logs: LogTree;
   readonly shutdown: Shutdown;
   readonly goDown: OwnShutdown;
-  readonly esp: Esp;
+  readonly disk: Pick<Disk, "esp" | "measuredBoot">;
 }
 
 /** Reads the slots and, if this version is on trial, judges it. */
-export function superviseBoot({ machine, supervisor, logs, shutdown, goDown, esp }: BootParts): Boot {
+export function superviseBoot({ machine, supervisor, logs, shutdown, goDown, disk }: BootParts): Boot {
   const examine = new Value(() => STARTING);
-  const slots = machine.bootSlot && new BootSlots(esp, machine.bootSlot);
+  const slots = machine.bootSlot && new BootSlots(disk.esp, machine.bootSlot);
   if (!slots) return { slots, examine };
   supervisor.root.run("slots", (scope) =>
     runTrial(scope, {
@@ -53,6 +56,8 @@ export function superviseBoot({ machine, supervisor, logs, shutdown, goDown, esp
       explainLostTrial: () => investigateLostTrial(scope.signal, supervisor, logs),
     }),
   );
+  const signed = SignedSystem.of(disk.esp, disk.measuredBoot);
+  if (signed) supervisor.root.run("secure-boot", (scope) => signed.offerKeys(scope, slots));
   const seconds = TRIAL_ARGUMENT.exec(readAttribute("/proc/cmdline") ?? "")?.[1];
   if (seconds) {
     supervisor.root.run("arguments-trial", async (scope) => {
@@ -65,7 +70,7 @@ export function superviseBoot({ machine, supervisor, logs, shutdown, goDown, esp
       scope.done();
     });
   }
-  return { slots, examine };
+  return { slots, signed, examine };
 }
 
 /** From here on the node is judged by its membership and its plugins. */

@@ -17,12 +17,14 @@ import type { Disk } from "../storage/disk.ts";
 import { slotDevice } from "../storage/partition-table.ts";
 import type { BootSlots } from "./boot-slots.ts";
 import { componentsOnDevice, whyIncompatible } from "./compatibility.ts";
+import type { SignedSystem } from "./secure-boot.ts";
 import { unpackZstandard } from "./slot-writer.ts";
 import { Updater } from "./updater.ts";
 
 export interface UpdateParts {
   readonly machine: Machine;
   readonly disk: Pick<Disk, "system">;
+  readonly signed: SignedSystem | undefined;
   readonly slots: BootSlots | undefined;
   readonly shutdown: Shutdown;
   readonly supervisor: Supervisor;
@@ -31,13 +33,14 @@ export interface UpdateParts {
 const callerName = ({ caller }: Call): string => (caller.kind === "stranger" ? "a stranger" : caller.name);
 
 export function createUpdater(
-  { machine, disk, slots, shutdown, supervisor }: UpdateParts,
+  { machine, disk, signed, slots, shutdown, supervisor }: UpdateParts,
   membership: Membership | undefined,
   versionRules: () => Promise<VersionRule[]> = async () => [],
 ): Updater {
   const deviceOf = (slot: SlotName): string => slotDevice(disk.system?.get() ?? "", slot);
   return new Updater({
     slots,
+    signed,
     shutdown,
     bootId: machine.bootId,
     unpack: unpackZstandard,

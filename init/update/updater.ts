@@ -11,12 +11,15 @@ import type { SlotChange } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { BootSlots } from "./boot-slots.ts";
+import type { SignedSystem } from "./secure-boot.ts";
 import { isOnTrial, noSlots, whyNoRollback, whyNoUpdate } from "./slot-states.ts";
 import { type Unpack, writeSlot } from "./slot-writer.ts";
 
 export interface UpdaterParts {
   /** Undefined in a sandbox. */
   readonly slots: BootSlots | undefined;
+  /** Undefined unless the running image is signed. */
+  readonly signed?: SignedSystem | undefined;
   readonly bootId: string;
   readonly shutdown: Pick<Shutdown, "request" | "requested">;
   readonly unpack: Unpack;
@@ -57,7 +60,8 @@ export class Updater {
       refuseIf(trustedKeys ? undefined : "this node does not know its cluster's configuration, so it trusts no bundle");
       const bundle = await openBundle(pieces);
       checkFit(bundle, trustedKeys ?? []);
-      const { version, components } = bundle.manifest;
+      const { version, components, secureBootCertificate } = bundle.manifest;
+      refuseIf(this.#parts.signed?.whyRefused(version, secureBootCertificate));
       await this.#checkCompatible(version, components);
 
       scope.log.info(`writing version ${version} to slot ${slots.idleSlot}`);
@@ -87,6 +91,7 @@ export class Updater {
     return this.#alone(async (slots) => {
       if (this.#stagedFor !== ticket)
         throw new RpcError(Code.NOT_FOUND, "that update has not been staged in this boot");
+      await this.#prepareFirmware(slots);
       await slots.beginTrial();
       return this.#leave(slots, `an update by ${by}`);
     });
@@ -100,6 +105,7 @@ export class Updater {
       if (!isOnTrial(slots.running)) {
         await this.#checkCompatible(slots.idle?.version ?? "", await this.#parts.componentsIn(slots.idleSlot));
       }
+      await this.#prepareFirmware(slots);
       if (isOnTrial(slots.running)) await slots.fail(slots.runningSlot, `${by} rolled it back during its trial`);
       else await slots.preferIdle();
       return this.#leave(slots, `a rollback by ${by}`);
@@ -109,6 +115,15 @@ export class Updater {
   async #checkCompatible(version: string, components: Components): Promise<void> {
     const problem = await this.#parts.whyIncompatible(components);
     if (problem) throw incompatible(version, problem);
+  }
+
+  /** Throws if Secure Boot would not start the idle slot. */
+  async #prepareFirmware({ idle }: BootSlots): Promise<void> {
+    const { signed } = this.#parts;
+    if (!signed || !idle) return;
+    const certificate = await signed.certificateOf(idle.file);
+    refuseIf(signed.whyRefused(idle.version, certificate));
+    await signed.leaveFor(certificate);
   }
 
   #checkBoot(bootId: string): void {

@@ -48,3 +48,9 @@ export function kernelArgumentFault(text: string): string | undefined {
   const [, reason] = REFUSED_ARGUMENTS.find(([pattern]) => pattern.test(text)) ?? [];
   return reason && `"${excerpt(text)}" is refused, because ${reason}`;
 }
+
+/** Why an argument that is otherwise acceptable is not signed for Secure Boot, if it is not. */
+export function signingFault(text: string): string | undefined {
+  if (!/^(lockdown|lsm)(=|$)/.test(text)) return undefined;
+  return `"${excerpt(text)}" is not signed, because under Secure Boot the kernel must stay locked down`;
+}

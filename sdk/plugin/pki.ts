@@ -1,4 +1,6 @@
 // cairn-os/plugin/pki: keys, certificates and signed statements.
+
+export { argumentsSignaturePath } from "../../lib/formats/disk-setup.ts";
 export {
   type Authority,
   createAuthority,
@@ -9,6 +11,7 @@ export {
   type SigningKeys,
   userProfile,
 } from "../../lib/pki/authority.ts";
+export { argumentsPcrOf } from "../../lib/pki/boot-policy.ts";
 export {
   type Credentials,
   claimProof,

@@ -49,7 +49,11 @@ export async function approved(cluster: RunningCluster, name: string): Promise<L
 }
 
 /** Runs `image serve` in the fabric, beside its DHCP server, until `t` ends. */
-export async function serveImage(t: Owner, { local }: RunningCluster, ...options: string[]): Promise<Running> {
+export async function serveImage(
+  t: Owner,
+  { local }: Pick<RunningCluster, "local">,
+  ...options: string[]
+): Promise<Running> {
   const command = [CAIRNCTL, "image", "serve", "--interface", BRIDGE, "--image", local.image, ...options];
   const [program, ...args] = await local.fabricCommand(["setpriv", "--pdeathsig=TERM", process.execPath, ...command]);
   const server = startProgram(program, args);

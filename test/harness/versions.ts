@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { ownSigningKey } from "../../cli/contexts/signing-key.ts";
 import { buildImage } from "../../image/build.ts";
 import { writeBundle } from "../../image/bundle.ts";
+import type { Signer } from "../../image/signing.ts";
 import { openBundle } from "../../lib/bundle/reader.ts";
 import { smallBundle } from "./bundles.ts";
 import { scratch } from "./machines.ts";
@@ -27,11 +28,11 @@ const without = [
 export const VERSION_1 = { driver: "qemu", version: "1", without } as const;
 
 /** The path of a real bundle that test clusters trust. `program` is the source of another PID 1. */
-export async function bundleOf(version: string, program?: string): Promise<string> {
+export async function bundleOf(version: string, program?: string, signer?: Signer): Promise<string> {
   const job = { onProgress: (message: string) => console.error(`# ${message}`) };
   const [path, init] = [join(scratch, `${version}.bundle`), program && join(scratch, `${version}.init`)];
   if (init) await writeFile(init, program);
-  await writeBundle(await buildImage({ ...job, version, init, without }), await ownSigningKey(), path, job);
+  await writeBundle(await buildImage({ ...job, version, init, without, signer }), await ownSigningKey(), path, job);
   return path;
 }
 

@@ -40,6 +40,7 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     ReportEvent: NODES,
     Heartbeat: NODES,
   },
+  "cairn.v1.KernelArguments": { PutSignedArguments: ADMINS, GetSignedArguments: NODES },
   "cairn.v1.Kubernetes": {
     IssueUserCertificate: USERS,
     ListDeprecatedApis: USERS,
