@@ -64,13 +64,15 @@ async function main(machine: Machine): Promise<void> {
       signed,
       onReady,
     });
-    if (awaitsOperator(progress.get()))
+    if (awaitsOperator(progress.get())) {
+      await disk.measuredBoot?.close(root);
       await (await import("./boot/maintenance.ts")).runMaintenance(
         root,
         { machine, storage, esp, goDown },
         api,
         screen,
       );
+    }
     await (await import("./boot/locked-node.ts")).runWhileLocked(root, { progress, esp, network }, api, screen);
     const opened = await until(
       root.signal,

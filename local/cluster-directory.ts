@@ -6,7 +6,7 @@ import { ensureDaemon } from "./daemon/daemon-client.ts";
 import { seizeLock } from "./daemon/daemon-lock.ts";
 import { chooseAccelerator } from "./drivers/accelerator.ts";
 import { removeCgroups } from "./drivers/cgroups.ts";
-import { importImage } from "./drivers/qemu-disks.ts";
+import { importImage, requireSignedImage } from "./drivers/qemu-disks.ts";
 import { importRoot, type Root } from "./drivers/sandbox.ts";
 import { canAccess, run } from "./host/programs.ts";
 import { checkHost } from "./host-needs.ts";
@@ -63,6 +63,7 @@ export async function createCluster({
     if (driver === "qemu" && image !== undefined) await importImage(image, directory, signal);
     else if (driver === "sandbox" && root) await importRoot(root, directory, signal);
     else throw new Error(`The ${driver} driver needs ${driver === "qemu" ? "a disk image" : "a root file system"}.`);
+    if (secureBoot) await requireSignedImage(directory);
     await writeRecord(directory, {
       format: 1,
       name,

@@ -1,9 +1,10 @@
 import { copyFile, link, mkdir, rename, rm, stat, truncate, writeFile } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { writeIso } from "../../image/media/iso.ts";
 import { imageProblem } from "../../image/partition-table.ts";
 import { individualise } from "../../image/write.ts";
 import { ESP, ESP_PARAMETERS_PATH, SECTOR_BYTES } from "../../lib/formats/disk-layout.ts";
+import { ENROLMENT_DIRECTORY } from "../../lib/formats/disk-setup.ts";
 import { canAccess, run } from "../host/programs.ts";
 import type { Hardware, ParametersSource } from "../record/record.ts";
 import { requireFirmware } from "./firmware.ts";
@@ -23,6 +24,14 @@ export async function importImage(image: string, clusterDirectory: string, signa
   await convertToRaw(image, baseImage(clusterDirectory), signal);
   const problem = await imageProblem(baseImage(clusterDirectory));
   if (problem) throw new Error(`${image} ${problem}. Use a file that "cairnctl image build" makes.`);
+}
+
+/** Firmware that finds no keys to enrol would enforce nothing. */
+export async function requireSignedImage(clusterDirectory: string): Promise<void> {
+  const esp = `${basename(baseImage(clusterDirectory))}@@${ESP.startBytes}`;
+  await run(["mdir", "-i", esp, `::${ENROLMENT_DIRECTORY}`], { cwd: clusterDirectory }).catch((cause) => {
+    throw new Error('The image is not signed. Use one that "cairnctl image build --secure-boot" makes.', { cause });
+  });
 }
 
 /** A cluster's ISO is made when its first machine needs it. */

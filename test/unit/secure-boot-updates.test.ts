@@ -69,18 +69,18 @@ await t.test(
 
 await t.test("each kernel of a trial finds one addon, and the end of the trial leaves only what is kept", async (t) => {
   const addon = (text) => ({ text, program: text, policySignature: `signature of ${text}` });
-  const top = await directoryWith({ "EFI/Linux/k.efi": "kernel" });
+  const top = await directoryWith({ "EFI/Linux/cairn-1-a-1.efi": "kernel" });
   await storeSigned(top, addon("old"));
-  await beginSignedTrial(top, "/EFI/Linux/k.efi", addon("tried"));
+  await beginSignedTrial(top, "/EFI/Linux/cairn-1-a-1.efi", addon("tried"));
   const during = await filesIn(top);
   t.same(Object.fromEntries(Object.entries(during).filter(([path]) => path.endsWith(".addon.efi"))), {
-    "EFI/Linux/k.efi.extra.d/cairn-arguments.addon.efi": "old",
+    "EFI/Linux/cairn-1-a-1.efi.extra.d/cairn-arguments.addon.efi": "old",
     "EFI/cairn-trial/kernel.efi.extra.d/cairn-arguments.addon.efi": "tried",
   });
   t.has(during, { [signaturePathOf("old")]: "signature of old", [signaturePathOf("tried")]: "signature of tried" });
   await storeSigned(top, addon("new"));
   t.same(await filesIn(top), {
-    "EFI/Linux/k.efi": "kernel",
+    "EFI/Linux/cairn-1-a-1.efi": "kernel",
     [ADDON]: "new",
     [signaturePathOf("new")]: "signature of new",
   });

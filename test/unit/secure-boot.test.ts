@@ -8,6 +8,7 @@ import { ownSigner } from "../../cli/contexts/secure-boot-key.ts";
 import { LogTree } from "../../init/runtime/log-tree.ts";
 import { Supervisor } from "../../init/runtime/supervisor.ts";
 import { unsealBound } from "../../init/storage/encryption/bound-secret.ts";
+import { checkedParameters } from "../../init/storage/encryption/disk-record.ts";
 import { RECOVERY } from "../../init/storage/encryption/key-slots.ts";
 import { Keyring } from "../../init/storage/encryption/keyring.ts";
 import { METADATA_BYTES } from "../../init/storage/encryption/luks-header.ts";
@@ -17,7 +18,7 @@ import { argumentsSignaturePath } from "../../lib/formats/disk-setup.ts";
 import * as policy from "../../lib/pki/boot-policy.ts";
 import { generateKeyPair } from "../../lib/pki/identity.ts";
 import { recoveryKeyFor } from "../../lib/pki/recovery-key.ts";
-import { TpmMode } from "../../proto/generated/index.ts";
+import { NodeParameters, TpmMode } from "../../proto/generated/index.ts";
 import { LuksFile, PowerCut } from "../harness/luks-file.ts";
 import { scratch } from "../harness/machines.ts";
 import { SoftwareTpm } from "../harness/software-tpm.ts";
@@ -158,4 +159,12 @@ await t.test("credentials are vouched for only by their own endorser, and damage
     t.notOk(policy.endorsementIsValid({ ...credentials, endorser }));
   for (const bad of ["", "null", "{}", text.replace("MII", "AAA")])
     t.throws(() => policy.parseBootCredentials(bad), /damaged/);
+});
+
+await t.test("settings that were edited into a disk's header are not used", async (t) => {
+  const withServer = (server) => ({
+    parameters: NodeParameters.create({ hostname: "m1", time: { servers: [server] } }),
+  });
+  t.ok(checkedParameters(withServer("ntp.example")));
+  t.equal(checkedParameters(withServer("ntp.example\nlogdir /tmp")), undefined);
 });

@@ -1,4 +1,6 @@
 import type { Init } from "../../../lib/formats/protobuf.ts";
+import { hostnameCause } from "../../../lib/parameters/checks.ts";
+import { networkFaults, timeFaults } from "../../../lib/parameters/network-checks.ts";
 import { fromPem } from "../../../lib/pki/certificates.ts";
 import { LockedNode, NodeParameters } from "../../../proto/generated/index.ts";
 
@@ -14,6 +16,17 @@ export function lockedNodeFrom(given: NodeParameters | null): Init<LockedNode> {
     caCertificate: given?.register ? fromPem(given.register.caCertificate) : undefined,
     ownerPublicKey: given?.bootstrap?.ownerPublicKey,
   };
+}
+
+/**
+ * The record's parameters, unless they are invalid. Anyone who has the disk can change them, and they go into programs'
+ * configurations while the TPM still gives the disk's key.
+ */
+export function checkedParameters({ parameters }: Pick<LockedNode, "parameters">): NodeParameters | undefined {
+  if (!parameters) return undefined;
+  const { hostname, network, time } = parameters;
+  const faults = [...(network ? networkFaults(network) : []), ...(time ? timeFaults(time) : [])];
+  return faults.length > 0 || hostnameCause(hostname) ? undefined : parameters;
 }
 
 export function recordFault(parameters: NodeParameters): string | undefined {

@@ -7,7 +7,7 @@ import type { NodeParameters } from "../../../proto/generated/index.ts";
 import type { Machine } from "../../machine/machine.ts";
 import type { Scope } from "../../runtime/scope.ts";
 import { nextChange } from "../../runtime/value.ts";
-import { lockedNodeFrom } from "./disk-record.ts";
+import { checkedParameters, lockedNodeFrom } from "./disk-record.ts";
 import { CLUSTER, RECOVERY } from "./key-slots.ts";
 import { Keyring } from "./keyring.ts";
 import { Luks, MAPPED_DEVICE } from "./luks.ts";
@@ -95,7 +95,9 @@ export class Encryption {
     const keyring = new Keyring(this.#luks, this.#tpm, header, this.#boot);
     this.#keyring = keyring;
     const modules = this.#machine.loadModules(scope, MODULES);
-    const parameters = keyring.node.parameters ?? undefined;
+    const parameters = this.#boot.credentials
+      ? checkedParameters(keyring.node)
+      : (keyring.node.parameters ?? undefined);
     report({ phase: "unlocking", keyring, parameters });
     for (;;) {
       const obstacle = await tryAlone(scope, keyring, modules);

@@ -93,10 +93,10 @@ export class MeasuredBoot {
 
   /**
    * Keeps the TPM from giving a bound key to anything that runs later in this boot. That may be a thief's own cluster on
-   * the owner's image, so under Secure Boot a failure is thrown, and the boot must not go on.
+   * the owner's image, so under Secure Boot a failure is thrown, and the boot must not go on. A second call does nothing.
    */
   async close(scope: Scope): Promise<void> {
-    if (!this.credentials || !this.#tpm.isPresent()) return;
+    if (this.#isClosed || !this.credentials || !this.#tpm.isPresent()) return;
     const warn = (error: unknown): void => scope.log.warn(messageOf(error));
     await this.evidence(scope).catch(warn);
     this.#isClosed = true;
