@@ -41,6 +41,7 @@ import type { Disk } from "../storage/disk.ts";
 import type { Esp } from "../storage/esp.ts";
 import type { Storage } from "../storage/storage.ts";
 import type { BootSlots } from "../update/boot-slots.ts";
+import type { SignedSystem } from "../update/secure-boot.ts";
 import { createUpdater, serveUpdates } from "../update/update-service.ts";
 import type { Updater } from "../update/updater.ts";
 import { nodeService } from "./handlers/node-service.ts";
@@ -62,6 +63,7 @@ interface Subjects {
   /** Undefined in a sandbox. */
   readonly slots: BootSlots | undefined;
   readonly tpmFingerprint: Watchable<string> | undefined;
+  readonly signed: SignedSystem | undefined;
   onReady(): void;
 }
 

@@ -34,7 +34,14 @@ export class Clients {
       this.#repeat(ROLE_PAUSE_MS, () => this.#roles.run(() => this.#changeRole(choose))),
       ...cluster.nodes.flatMap((node) => {
         const channel = cluster.channelTo(node);
+        let { credentials } = cluster.context;
+        const followRotations = async () => {
+          if (credentials === cluster.context.credentials) return;
+          ({ credentials } = cluster.context);
+          channel.present(credentials);
+        };
         return [
+          this.#repeat(PAUSE_MS, followRotations),
           this.#repeat(PAUSE_MS, () => this.#label(channel, `via-${node.name}`)),
           this.#repeat(PAUSE_MS, () => this.#readNodes(channel)),
           this.#repeat(3 * PAUSE_MS, () => this.#configure(channel)),

@@ -92,6 +92,21 @@ async function move(where: Strike, confirm: boolean): Promise<Heal> {
   };
 }
 
+/**
+ * Cuts the victim's power some way into a command's work. The command may be refused or fail, and may wait for a machine
+ * that another fault holds, so nothing waits for it. The next rest judges what has come of it.
+ */
+function interrupted(command: (choose: Chooser) => string[]): Fault {
+  return {
+    async strike({ local, victim, choose }) {
+      void cairnctl("--context", local.name, ...command(choose));
+      await sleep(500 + choose.below(4000));
+      await local.kill(victim);
+      return () => local.start(victim);
+    },
+  };
+}
+
 export const FAULTS: Record<string, Fault> = {
   "power cut": {
     strike: ({ local, victim }) => local.kill(victim).then(() => () => local.start(victim)),
@@ -174,6 +189,19 @@ export const FAULTS: Record<string, Fault> = {
       return () => Promise.all(heals.map((heal) => heal()));
     },
   },
+  "power cut in a rotation": interrupted((choose) => [
+    "cluster",
+    "rotate",
+    choose.among(["ca", "etcd-ca", "owner"]),
+    "--yes",
+  ]),
+  "power cut in a change of the firewall, the machine and admission": interrupted((choose) => [
+    "cluster",
+    "configure",
+    `firewall.default=${choose.among(["allow", "deny"])}`,
+    `machine.sysctls={"net.core.somaxconn":"${4096 + choose.below(100)}"}`,
+    `admission.mode=${choose.among(["manual", "attested"])}`,
+  ]),
   "reboot while the DHCP server is lost": {
     everywhere: true,
     async strike({ local, victim }) {

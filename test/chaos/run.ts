@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Credentials } from "../../lib/pki/certificates.ts";
 import { messageOf } from "../../lib/text/errors.ts";
-import { ManagementRpc } from "../../proto/generated/index.ts";
+import { ManagementRpc, SettingsRpc } from "../../proto/generated/index.ts";
 import { type RunningCluster, startCluster } from "../harness/cluster.ts";
-import { consoleText, type Owner } from "../harness/machines.ts";
+import { consoleText, type Owner, waitFor } from "../harness/machines.ts";
+import { answerTo, rotationOf, untilRotated } from "../harness/rotations.ts";
 import { moveToSmallDisk } from "../harness/small-disk.ts";
 import { Clients } from "./clients.ts";
 import { DISK_BYTES, FAULTS } from "./faults.ts";
@@ -33,6 +35,9 @@ async function startOnSmallDisks(owner: Owner): Promise<RunningCluster> {
 
 /** Throws unless the cluster becomes healthy unaided, with all its nodes, and etcd's voters exactly the role's holders. */
 async function comeToRest(cluster: RunningCluster): Promise<void> {
+  await untilRotated(cluster, RECOVERY_MS);
+  const isSettled = async () => !(await cluster.client.unary(SettingsRpc.getSettingsProgress, {})).waitingFor;
+  await waitFor("the settings' trials to end", isSettled, { cluster: cluster.local, ms: RECOVERY_MS });
   await cluster.waitForHealth(RECOVERY_MS);
   const { nodes } = await cluster.client.unary(ManagementRpc.getNodes, {});
   if (nodes.length !== cluster.nodes.length) throw new Error(`the cluster has ${nodes.length} nodes`);
@@ -43,6 +48,19 @@ async function comeToRest(cluster: RunningCluster): Promise<void> {
   for (const { name } of cluster.nodes) {
     if ((await consoleText(cluster.local, name)).includes("sandbox: init died")) throw new Error(`${name}'s init died`);
   }
+}
+
+/** Every node must take the present credentials, and none those from before a rotation of the CA or the owner key. */
+async function credentialFaults(cluster: RunningCluster, first: Credentials): Promise<string[]> {
+  const { keys } = await rotationOf(cluster);
+  const wasRotated = keys.some(({ name, rotatedAt }) => rotatedAt && ["ca", "owner"].includes(name));
+  const faults = [];
+  for (const node of cluster.nodes) {
+    const [now, before] = [await answerTo(node, cluster.context.credentials), await answerTo(node, first)];
+    if (now !== "the call succeeded") faults.push(`${node.name} refuses the present credentials: ${now}`);
+    if (wasRotated && !before.startsWith("UNAUTHENTICATED")) faults.push(`${node.name} takes replaced keys: ${before}`);
+  }
+  return faults;
 }
 
 /** One fault, or at times two that can strike different machines together. */
@@ -69,6 +87,7 @@ async function strikeAndHeal(cluster: RunningCluster, choose: Chooser, kinds: st
 /** Strikes five sandbox nodes with seeded faults while clients write. It stops at the first rest that finds a violation. */
 export async function runChaos(owner: Owner, { seed, faults, kinds = Object.keys(FAULTS), say }: ChaosOptions) {
   const cluster = await startOnSmallDisks(owner);
+  const first = cluster.context.credentials;
   const choose = chooser(seed, "faults");
   const clients = new Clients(cluster, chooser(seed, "roles"));
   const audit = new StaleWriteAudit(cluster);
@@ -82,7 +101,7 @@ export async function runChaos(owner: Owner, { seed, faults, kinds = Object.keys
       }
       await clients.holdRoles(async () => {
         await comeToRest(cluster);
-        violations.push(...(await audit.catchUp()));
+        violations.push(...(await audit.catchUp()), ...(await credentialFaults(cluster, first)));
       });
       say("healthy");
     }

@@ -233,3 +233,10 @@ t.test("pending registrations are capped, and a snapshot of them all comes in se
   await client.unary(ManagementRpc.deleteNode, { id: (await pending())[0].id });
   t.equal((await extra.register({ ticket })).state, NodeState.NODE_STATE_NEW);
 });
+
+t.test("an address that has filled the list gives way to a machine at another", async (t) => {
+  const { nodeId } = await cluster.addNode({ until: "registered" });
+  const { nodes } = await client.unary(ManagementRpc.getNodes, { filter: "node.state == NODE_STATE_NEW" });
+  t.same([nodes.length, nodes.some(({ id }) => id === nodeId)], [MAX_PENDING, true]);
+  t.match(await refusal((await lightNode(cluster)).register()), /^RESOURCE_EXHAUSTED/);
+});

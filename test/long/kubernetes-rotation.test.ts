@@ -45,11 +45,12 @@ await kubectl.until("the objects to be accepted", () =>
 
 const container = async () => (await kubectl.readyPods("app=stays", 1))[0].status.containerStatuses[0].containerID;
 const legacyToken = async () => Buffer.from((await kubectl.get("secret", "legacy")).data.token, "base64").toString();
+const podFile = (name) => kubectl.until(`the pod's ${name}`, () => kubectl.shell("stays", `cat ${ACCOUNT}/${name}`));
 const keys = async () => pkiOf(decodeSecrets(await storedValue(cluster, "/pki/kubernetes")));
 const containerBefore = await container();
 const before = {
   keys: await keys(),
-  token: await kubectl.shell("stays", `cat ${ACCOUNT}/token`),
+  token: await podFile("token"),
   legacy: await legacyToken(),
 };
 
@@ -137,7 +138,7 @@ await t.test("no call fails and no pod restarts while every key is replaced", as
 
 await t.test("the old CA and the old tokens are refused, and pods have the new ones", async (t) => {
   const now = await keys();
-  const tokens = { token: await kubectl.shell("stays", `cat ${ACCOUNT}/token`), legacy: await legacyToken() };
+  const tokens = { token: await podFile("token"), legacy: await legacyToken() };
   for (const { address } of [m1, m2, m3]) {
     const url = `https://${address}:6443/api`;
     t.equal(await statusAt(url, await asAdministrator(before.keys)), 401);
@@ -155,7 +156,7 @@ await t.test("the old CA and the old tokens are refused, and pods have the new o
     [await statusAt(kubelet, await asAdministrator(before.keys)), await statusAt(kubelet, await asAdministrator(now))],
     [401, 200],
   );
-  t.equal(await kubectl.shell("stays", `cat ${ACCOUNT}/ca.crt`), toPem(now.cluster.certificate).trim());
+  t.equal(await podFile("ca.crt"), toPem(now.cluster.certificate).trim());
   const { data } = await kubectl.get("configmap", "extension-apiserver-authentication");
   t.equal(data["requestheader-client-ca-file"], toPem(now.aggregation.certificate));
   t.match(await kubectl.until("metrics", () => kubectl.run("top", "nodes")), m4.nodeId);
