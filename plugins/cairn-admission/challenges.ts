@@ -20,10 +20,14 @@ export class Challenges {
   /** The IDs that have been answered, in that order, with the times at which they were. */
   readonly #used = new Map<string, number>();
 
-  async make(scope: Scope, keys: TpmKeys, provenKey: Uint8Array, now = performance.now()): Promise<Challenge> {
+  newId(now = performance.now()): Buffer {
     const untagged = randomBytes(ID.tag);
     untagged.writeDoubleBE(now);
-    const id = Buffer.concat([untagged, this.#digest(untagged).subarray(ID.tag)]);
+    return Buffer.concat([untagged, this.#digest(untagged).subarray(ID.tag)]);
+  }
+
+  async make(scope: Scope, keys: TpmKeys, provenKey: Uint8Array): Promise<Challenge> {
+    const id = this.newId();
     const secret = this.secretOf(id, keys, provenKey);
     return { id, credential: await this.#making.run(() => encryptFor(scope, keys, secret)) };
   }

@@ -39,9 +39,10 @@ export class PeerRenewal {
     const { generation } = role;
     const expires = new Date(Date.now() + this.#lifetimeMs);
     const certificate = await renewedPeer(role, renewalKey, this.#node.keys.publicKey, expires);
-    if (role.generation !== generation) return;
-    role.peerCertificate = certificate;
     await this.#state.renderCertificate(certificate);
+    // A rotation has come between, whose certificate must stay.
+    if (role.generation !== generation) return this.#state.renderCertificate(role.peerCertificate);
+    role.peerCertificate = certificate;
     await this.#state.save(this.#member);
     log.info("the peer certificate is valid until %s", expires.toISOString());
   }

@@ -37,8 +37,13 @@ export async function makeAuthority(
   return KubernetesAuthority.create({ key, certificate: await make(), crossCertificates });
 }
 
-export const publicPem = (key: string): string =>
-  createPublicKey(key).export({ format: "pem", type: "spki" }).toString();
+export function publicPem(key: string): string {
+  try {
+    return createPublicKey(key).export({ format: "pem", type: "spki" }).toString();
+  } catch {
+    throw damagedRecord(SECRETS_KEY, "a service-account key cannot be read");
+  }
+}
 
 /** The "kid" of the tokens that Kubernetes signs with a key. */
 export const tokenKeyId = (key: string): string => createHash("sha256").update(publicInfo(key)).digest("base64url");

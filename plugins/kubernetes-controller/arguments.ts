@@ -86,6 +86,8 @@ function ownApiServerFlags(path: Paths, { address, serviceRange, etcd }: ApiServ
     "proxy-client-key-file": path("aggregator.pem"),
     // A controller that is no worker has routes to pods, but no kube-proxy.
     "enable-aggregator-routing": true,
+    // It goes on answering while kube-proxy takes it out of the API's Service.
+    "shutdown-delay-duration": "3s",
     // Without this, open watches delay a stop by a minute.
     "shutdown-watch-termination-grace-period": "2s",
     "shutdown-send-retry-after": true,

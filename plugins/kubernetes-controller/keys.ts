@@ -1,9 +1,12 @@
 // A controller's part in a rotation. Its programs read most keys only at their start, so the controllers restart in turn.
-import { changes, type Scope, Value, type Watchable } from "cairn-os/plugin";
+import { changes, type Scope, sleep, Value, type Watchable } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import type { Consensus } from "../consensus/api.ts";
 import type { Pki } from "../kubernetes-cluster/api.ts";
 import { KEY_PROOFS } from "../kubernetes-names/api.ts";
+
+/** The next controller waits this long, so that clients which the restart has cut off are watching again by then. */
+const SETTLE_MS = 3000;
 
 /** Which keys each of the controller's programs has. */
 export class ControllerKeys {
@@ -38,8 +41,9 @@ export class ControllerKeys {
         scope.log.info("restarting with the keys of a rotation");
         this.wanted.set(this.#stored.get());
         for await (const _ of changes(scope.signal, this.#stored, this.#ready)) {
-          if (isBehind() || allHave(this.wanted.get().digest)) return;
+          if (isBehind() || allHave(this.wanted.get().digest)) break;
         }
+        if (!isBehind()) await sleep(scope.signal, SETTLE_MS);
       };
       if (isBehind()) await (this.#writesUnreadably() ? restart() : consensus.inTurn(scope.signal, restart));
       if (allHave(this.wanted.get().digest)) proof.set(this.wanted.get().digest);

@@ -12,6 +12,9 @@ const MEMBERS = [...USERS, ...NODES];
 const ANYONE = [...MEMBERS, "stranger"];
 
 export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
+  "cairn.v1.Admission": { GetChallenge: ANYONE },
+  "cairn.v1.NodeReports": { GetReport: NODES },
+  "cairn.v1.Rotations": { GetRotation: USERS, StartRotation: ADMINS, SkipAwayNodes: ADMINS, ConfirmWiped: ADMINS },
   "cairn.v1.Backups": {
     CreateBackup: ADMINS,
     ListBackups: ADMINS,
@@ -43,6 +46,7 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
   "cairn.v1.KernelArguments": { PutSignedArguments: ADMINS, GetSignedArguments: NODES },
   "cairn.v1.Kubernetes": {
     IssueUserCertificate: USERS,
+    GetAuthorities: USERS,
     ListDeprecatedApis: USERS,
     IssueWorkerCertificates: NODES,
     JoinPodNetwork: NODES,
@@ -117,7 +121,13 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     GetSettingsProgress: USERS,
   },
   "cairn.v1.Upkeep": { GetDatabaseSize: USERS, DefragmentDatabase: ADMINS, GetDataUsage: ADMINS, RemoveData: ADMINS },
-  "cairn.v1.Users": { RenewCertificate: USERS, AddUser: ADMINS, ListUsers: ADMINS, RevokeUser: ADMINS },
+  "cairn.v1.Users": {
+    RenewCertificate: USERS,
+    ReplaceCertificate: ANYONE,
+    AddUser: ADMINS,
+    ListUsers: ADMINS,
+    RevokeUser: ADMINS,
+  },
   "cairn.v1.VolumeData": { ExportVolume: ADMINS, ImportVolume: ADMINS },
   "cairn.v1.Volumes": {
     ListVolumes: USERS,

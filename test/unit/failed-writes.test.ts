@@ -41,6 +41,7 @@ for (const file of ["stored", "kubeletIdentity"]) {
     const sign = (key) => issue(authority, parsePublicInfo(key), { commonName: "worker", expires });
     const unary = async (_rpc, { kubeletPublicKey, networkPublicKey }) => ({
       caCertificate: authority.certificate,
+      otherCaCertificates: [],
       kubeletCertificate: await sign(kubeletPublicKey),
       networkCertificate: await sign(networkPublicKey),
     });

@@ -1,6 +1,8 @@
 import fc from "fast-check";
 import t from "tap";
 import { compileDiskSelector } from "../../lib/disks/selector.ts";
+import { createAuthority } from "../../lib/pki/authority.ts";
+import { generateKeyPair } from "../../lib/pki/identity.ts";
 import { parseSize } from "../../lib/text/sizes.ts";
 import { attachmentPrefix, attachmentTimeOf, timeOf } from "../../plugins/backup/names.ts";
 import { namesOf } from "../../plugins/kubernetes-storage-clients/clients.ts";
@@ -150,7 +152,8 @@ t.test("a pool writes only to disks that are blank or its own, and wipes none th
 });
 
 t.test("a volume's backup has a name of its own, which the cluster's retention leaves alone", async (t) => {
-  const nameFor = (subject) => `${attachmentPrefix(Buffer.from("ca"), subject)}20270102T030405Z.age`;
+  const { certificate } = await createAuthority("Test", generateKeyPair());
+  const nameFor = (subject) => `${attachmentPrefix(certificate, subject)}20270102T030405Z.age`;
   t.equal(attachmentTimeOf(nameFor("volume.shop.db")), Date.UTC(2027, 0, 2, 3, 4, 5));
   t.equal(timeOf(nameFor("volume.shop.db")), undefined);
   const [one, another] = ["a", "b"].map((end) => nameFor(`volume.shop.${"x".repeat(250)}${end}`));
