@@ -1,5 +1,7 @@
 // Attested admission, with a real leader and the node's own prover over swtpm. test/long/attestation.test.ts has real
 // firmware do the measuring. Each test builds on those before it.
+import { hash } from "node:crypto";
+import { readFile } from "node:fs/promises";
 import t from "tap";
 import { ownSigner } from "../../cli/contexts/secure-boot-key.ts";
 import { LogTree } from "../../init/runtime/log-tree.ts";
@@ -10,6 +12,7 @@ import { AdmissionRpc, CuratorRpc, ManagementRpc, NodeState } from "../../proto/
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { configuring } from "../harness/configuring.ts";
 import { lightNode, refusal, strangerChannel } from "../harness/light-nodes.ts";
+import { scratch } from "../harness/machines.ts";
 import { bootMeasured } from "../harness/measured-machine.ts";
 import { SoftwareTpm } from "../harness/software-tpm.ts";
 
@@ -27,6 +30,12 @@ const first = await bootMeasured(scope, tpm, signer);
 const fingerprint = first.prover.fingerprint.get();
 const status = { externalAddress: "10.70.0.99", tpmFingerprint: fingerprint };
 const register = async (booted, as = node) => as.register({ status, attestation: await attest(booted, as.stranger) });
+
+await t.test("the manual's command gives a TPM's fingerprint", async (t) => {
+  const [context, key] = [`${scratch}/ek.ctx`, `${scratch}/ek.der`];
+  await tpm.run(scope, ["createek", "-G", "ecc", "-c", context, "-u", key, "-f", "der"]);
+  t.equal(hash("sha256", await readFile(key)), fingerprint);
+});
 
 await t.test("a node whose TPM is not listed waits, and shows its fingerprint and the reason", async (t) => {
   await configure({ "admission.mode": "attested" });

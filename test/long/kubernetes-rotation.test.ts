@@ -162,6 +162,15 @@ await t.test("the old CA and the old tokens are refused, and pods have the new o
   t.match(await kubectl.until("metrics", () => kubectl.run("top", "nodes")), m4.nodeId);
 });
 
+await t.test("a kubeconfig from before has the new CA alone once kubectl has run", async (t) => {
+  const wanted = btoa(toPem((await keys()).cluster.certificate));
+  await kubectl.until("the kubeconfig to follow", async () => {
+    await kubectl.run("get", "nodes");
+    return (await readFile(kubectl.kubeconfig, "utf8")).includes(`certificate-authority-data: ${wanted}\n`);
+  });
+  t.notMatch(await readFile(kubectl.kubeconfig, "utf8"), btoa(toPem(before.keys.cluster.certificate)));
+});
+
 await t.test("a Secret is stored under the new key alone, and reads as before", async (t) => {
   const box = (await storedValue(cluster, "/kubernetes/secrets/kube-system/password")).subarray(
     "k8s:enc:secretbox:v1:cairn-1:".length,
