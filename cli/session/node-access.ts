@@ -109,7 +109,7 @@ If its console shows that ID, give the whole ID as the node.`);
   }
   for await (const credentials of identities(context, owners, presented.root.raw)) {
     // A node that cannot renew its certificate must still be able to say why.
-    const caller = new Channel(endpoint, credentials, id, { undated: true });
+    const caller = new Channel(endpoint, credentials, id, { undated: true, bulk: true });
     try {
       const status = await caller.unary(NodeServiceRpc.getStatus, {}, { timeoutMs });
       if (!matchNode([status], text)) throw new Error(`The node at ${at} is ${nameOf(status)}, not ${text}.`);

@@ -14,6 +14,8 @@ import { NotYet, type Patience, waitUntil } from "../output/waiting.ts";
 
 /** A hostname of this length does not match the start of an ID by chance. */
 const DELIBERATE_PREFIX = 4;
+/** The leader encodes an answer in one go, and does nothing else meanwhile. */
+const PAGE_SIZE = 1000;
 
 export interface Named {
   readonly id: string;
@@ -42,8 +44,17 @@ export function pickNode(nodes: readonly Node[], text: string): Node {
   return node;
 }
 
-export async function listNodes(client: Caller, call?: CallOptions): Promise<Node[]> {
-  return (await client.unary(ManagementRpc.getNodes, {}, call)).nodes;
+/** A leader of the first release knows no pages, and gives every node at once. */
+export async function listNodes(client: Caller, call?: CallOptions, filter = ""): Promise<Node[]> {
+  const pages: Node[][] = [];
+  let pageToken = "";
+  do {
+    const page = await client.unary(ManagementRpc.getNodes, { filter, pageSize: PAGE_SIZE, pageToken }, call);
+    // Such a leader may also take over between two pages.
+    pages.push(page.nodes.filter(({ id }) => id > pageToken));
+    pageToken = page.nextPageToken;
+  } while (pageToken !== "");
+  return pages.flat();
 }
 
 /** The nodes by ID after each event of a watch, except while a snapshot is still arriving. */

@@ -21,7 +21,7 @@ import type { CallCounts } from "./call-counts.ts";
 import { CallLimiter } from "./call-limiter.ts";
 import type { CallLogger } from "./call-log.ts";
 import { type Connection, listen, type ServerIdentity } from "./connections/listener.ts";
-import { dispose, grpcTransport, isCompressed, type Stream } from "./connections/transport.ts";
+import { dispose, grpcTransport, isCompressed, type Stream, widenWindow } from "./connections/transport.ts";
 import type { Routes } from "./routes.ts";
 import { serveStandardServices } from "./standard-services.ts";
 
@@ -76,7 +76,8 @@ function callOf(
   return { ...parseForwarded(forwarded), forwardedBy: peer.name, requestId, signal };
 }
 
-async function* requestsOf(stream: Stream, method: Method): AsyncGenerator<unknown> {
+async function* requestsOf(stream: Stream, method: Method, { caller }: Call): AsyncGenerator<unknown> {
+  const isUpload = method.requestStream && !method.responseStream && caller.kind !== "stranger";
   for await (const bytes of stream.iterator({ destroyOnReturn: false })) {
     let request: unknown;
     try {
@@ -85,6 +86,8 @@ async function* requestsOf(stream: Stream, method: Method): AsyncGenerator<unkno
       throw new RpcError(Code.INVALID_ARGUMENT, `the request is not a ${method.request.name}: ${messageOf(error)}`);
     }
     yield request;
+    // A handler that asks for more has accepted the upload. Any other caller gets no room to fill.
+    if (isUpload) widenWindow(stream);
   }
 }
 
@@ -125,7 +128,7 @@ async function answer(
     if (isCompressed(stream)) throw new RpcError(Code.UNIMPLEMENTED, "requests must not be compressed");
     release = limiter.takePlace(call);
     if (waitMs > 0) await sleep(signal, waitMs);
-    const requests = requestsOf(stream, method);
+    const requests = requestsOf(stream, method, call);
     const request = method.requestStream ? requests : await soleRequest(requests);
     for await (const response of options.recorder.responsesOf(method, route.handler, request, call)) {
       signal.throwIfAborted();

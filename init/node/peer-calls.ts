@@ -15,7 +15,10 @@ export interface Peer {
 export function channelTo(node: Caller, { id, address }: Peer): Channel {
   const credentials = node.credentials.get();
   if (!credentials || !address) throw new RpcError(Code.UNAVAILABLE, `there is no way to reach ${id} yet`);
-  return new Channel({ host: address, port: API_PORT }, credentials, id, { connectWithinMs: CONNECT_WITHIN_MS });
+  return new Channel({ host: address, port: API_PORT }, credentials, id, {
+    connectWithinMs: CONNECT_WITHIN_MS,
+    bulk: true,
+  });
 }
 
 /** Runs `work` on such a connection, and closes it. */

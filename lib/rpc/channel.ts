@@ -10,7 +10,7 @@ import { ANY_NODE_NAME, type Credentials, publicKeyOf } from "../pki/certificate
 import { nodeIdFor } from "../pki/identity.ts";
 import { DatedTls, type PeerCheck } from "./dated-tls.ts";
 import { callError, connectionError } from "./failures.ts";
-import type { Method } from "./method.ts";
+import { BULK_WINDOW_BYTES, type Method } from "./method.ts";
 import { Code, RpcError } from "./status.ts";
 import { UndatedTls } from "./undated-tls.ts";
 
@@ -38,6 +38,8 @@ export interface ChannelOptions {
    * begin only after the handshake, which a frozen peer never finishes.
    */
   readonly connectWithinMs?: number;
+  /** For large downloads. Each call that is left unread may then hold several MiB. */
+  readonly bulk?: boolean;
 }
 
 /** Anything that calls can be made through. */
@@ -85,7 +87,7 @@ export class Channel implements Caller {
   }
 
   #dial(credentials: Credentials): Client {
-    const { undated = false, pings = true, accepts } = this.#options;
+    const { undated = false, pings = true, accepts, bulk } = this.#options;
     const check = accepts && this.#keepingToOneNode(accepts);
     const tls = undated ? new UndatedTls(credentials, this.#nodeId, check) : new DatedTls(credentials, check);
     return new Client(`dns:${formatEndpoint(this.endpoint)}`, tls, {
@@ -100,6 +102,7 @@ export class Channel implements Caller {
       "grpc.keepalive_time_ms": pings ? PING_EVERY_MS : -1,
       "grpc.keepalive_timeout_ms": PING_DEADLINE_MS,
       "grpc.max_receive_message_length": MAX_RESPONSE_BYTES,
+      ...(bulk && { "grpc-node.flow_control_window": BULK_WINDOW_BYTES }),
     });
   }
 

@@ -272,7 +272,8 @@ export class ClusterClient implements Caller {
     if (this.#closed) throw new Error("the client is closed");
     const at = formatEndpoint(endpoint);
     const channel =
-      this.#channels.get(at) ?? new Channel(endpoint, this.#credentials, undefined, { accepts: () => true });
+      this.#channels.get(at) ??
+      new Channel(endpoint, this.#credentials, undefined, { accepts: () => true, bulk: true });
     this.#channels.set(at, channel);
     return channel;
   }

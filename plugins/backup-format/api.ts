@@ -16,8 +16,9 @@ const MAX_MANIFEST_BYTES = 64 * 1024;
 const MAX_SNAPSHOT_BYTES = 10 * 1024 ** 3;
 const CHUNK_BYTES = 64 * 1024;
 
-/** The encryption is slow to load, and a node that only reads an archive does not need it. */
-export const loadEncryption = () => import("./encryption.ts");
+/** These are slow to load, and a node that only reads an archive needs neither. */
+export const loadAgeKeys = () => import("./age-keys.ts");
+export const loadDecryption = () => import("./decryption.ts");
 
 export { BadBackupError, type Bytes };
 

@@ -1,6 +1,6 @@
 // Files that other plugins add to the scheduled backups. Each subject has its own `keep` files.
 import { Mutex } from "cairn-os/plugin";
-import { loadEncryption } from "../backup-format/api.ts";
+import { loadAgeKeys } from "../backup-format/api.ts";
 import type { ScheduledBackups } from "./api.ts";
 import { attachmentPrefix, attachmentTimeOf, latestOf, stampOf, timeOf } from "./names.ts";
 import { openBucket, type Schedule } from "./schedule.ts";
@@ -31,7 +31,7 @@ export function scheduledBackups(schedule: Schedule): ScheduledBackups {
     if (!stored) {
       // Lowering `keep` must make room, even if there is none for a new file yet.
       for (const old of ofSubject(await backups.attachments()).slice(0, -config.get().keep)) await backups.remove(old);
-      const recipient = (await loadEncryption()).ageRecipient(cluster.ownerPublicKey);
+      const recipient = (await loadAgeKeys()).ageRecipient(cluster.ownerPublicKey);
       await backups.add(name, read(recipient), leaveFree(node.sandbox));
     }
     for (const old of surplusOf(await backups.attachments())) await backups.remove(old);

@@ -27,6 +27,6 @@ export default definePlugin({
   select: ({ roles }) => (roles.has(CONSENSUS_ROLE) ? true : undefined),
   async start(scope, { directories, provide, node, consensus, curator }) {
     const { runBackups } = await import("./backups.ts");
-    provide(scope, ScheduledBackups, runBackups(scope, { node, consensus, curator }, directories.persistent));
+    provide(scope, ScheduledBackups, runBackups(scope, { scope, node, consensus, curator }, directories.persistent));
   },
 });

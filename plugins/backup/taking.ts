@@ -1,5 +1,6 @@
-import { linked } from "cairn-os/plugin";
+import { linked, type Scope } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
+import { filter } from "cairn-os/plugin/files";
 import { keyPairFromSeed } from "cairn-os/plugin/pki";
 import { Code, RpcError } from "cairn-os/plugin/rpc";
 import { withDefaults } from "cairn-os/plugin/settings";
@@ -8,6 +9,7 @@ import type { Consensus } from "../consensus/api.ts";
 import type { Curator } from "../curator/api.ts";
 
 export interface BackupNeeds {
+  readonly scope: Scope;
   readonly node: PrivilegedNode;
   readonly consensus: Consensus;
   readonly curator: Curator;
@@ -16,11 +18,11 @@ export interface BackupNeeds {
 /** A backup of this member's copy of the state. Unless `allowStale` is set, the copy is first brought up to date. */
 export async function* takeBackup(
   signal: AbortSignal,
-  { node, consensus, curator }: BackupNeeds,
+  { scope, node, consensus, curator }: BackupNeeds,
   { time, allowStale }: { time: Date; allowStale: boolean },
 ): Bytes {
-  const { loadEncryption, ownerProof, writeArchive } = await import("../backup-format/api.ts");
-  const { encrypt } = await loadEncryption();
+  const { loadAgeKeys, ownerProof, writeArchive } = await import("../backup-format/api.ts");
+  const { ageRecipient } = await loadAgeKeys();
   // Any transaction that reads waits until this member has applied every write that was acknowledged before it.
   if (!allowStale) await consensus.store("upkeep").transact([], [{ list: "backup" }]);
   const cluster = await curator.localCluster();
@@ -42,7 +44,8 @@ export async function* takeBackup(
   const reading = linked(signal);
   try {
     const { bytes: snapshotBytes, chunks } = await consensus.snapshot(reading.signal);
-    yield* encrypt(writeArchive({ ...manifest, snapshotBytes }, chunks, keyPairFromSeed(caKey)), ownerPublicKey);
+    const archive = writeArchive({ ...manifest, snapshotBytes }, chunks, keyPairFromSeed(caKey));
+    yield* filter(scope, "age", [`--recipient=${ageRecipient(ownerPublicKey)}`], archive);
   } finally {
     reading.abort();
   }

@@ -129,9 +129,10 @@ export class Handle implements Consensus {
     signal.addEventListener("abort", () => this.#preparations.delete(prepare), { once: true });
   }
 
-  /** Moves the leadership and etcd's clients away, as far as that can be done. */
+  /** Moves etcd's clients away and then the leadership, because a leader drops writes while it hands over. */
   async prepareRestart(): Promise<void> {
-    await Promise.allSettled([this.handOver(), ...[...this.#preparations].map((prepare) => prepare())]);
+    await Promise.allSettled([...this.#preparations].map((prepare) => prepare()));
+    await this.handOver().catch(() => false);
   }
 
   roleData(): Uint8Array {

@@ -12,6 +12,11 @@ export interface AnnouncerOptions {
   readonly routeProtocol: number;
   /** Connections to these TCP ports go to the node's own. */
   readonly localPorts: readonly number[];
+  /**
+   * While the node does not hold this address, it drops what its neighbours still send it for the address. Passing a
+   * SYN on would leave a connection tracked without its redirection, which is refused if the address then comes here.
+   */
+  readonly standsByFor?: string;
 }
 
 interface Link {
@@ -25,6 +30,9 @@ async function show<T>(scope: Scope, ...what: string[]): Promise<T[]> {
 
 const replaceTable = (table: string, body?: string): string =>
   `add table ${table}\ndelete table ${table}\n${body ? `table ${table} {\n${body}\n}\n` : ""}`;
+
+const standbyRules = (ip: string, address: string, link: string): string =>
+  `chain standby { type filter hook forward priority 0; iifname "${link}" oifname "${link}" ${ip} daddr ${address} drop; }`;
 
 /** The link in whose network the address is, or else the one with the node's own address. */
 function linkFor(address: string, links: readonly Link[], ownAddress: string): string | undefined {
@@ -96,14 +104,14 @@ export class Announcer {
         `neighbour replace proxy ${address} dev ${link} protocol ${protocol}`,
       ]),
     ];
-    const rules = (family: 4 | 6, ip: string): string =>
-      replaceTable(
-        `${ip} ${this.#options.name}`,
-        this.#portRules(
-          ip,
-          addresses.filter((each) => familyOf(each) === family),
-        ),
-      );
+    const { name, standsByFor = "" } = this.#options;
+    const standbyLink = standsByFor && linkFor(standsByFor, links, ownAddress);
+    const rules = (family: 4 | 6, ip: string): string => {
+      const held = addresses.filter((each) => familyOf(each) === family);
+      const standby =
+        standbyLink && familyOf(standsByFor) === family ? standbyRules(ip, standsByFor, standbyLink) : undefined;
+      return replaceTable(`${ip} ${name}`, this.#portRules(ip, held) ?? standby);
+    };
     await this.#nft(rules(4, "ip") + rules(6, "ip6"));
     if (commands.length > 0) await execute(scope, "ip", ["-batch", "-"], { input: `${commands.join("\n")}\n` });
     return wanted;

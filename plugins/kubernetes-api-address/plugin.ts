@@ -23,6 +23,7 @@ export default definePlugin({
     );
     const holder = new AddressHolder({
       ...ANNOUNCER,
+      standsByFor: address,
       node,
       namespace: "kube-system",
       clients: () => [api.client],

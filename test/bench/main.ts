@@ -1,6 +1,7 @@
 // npm run bench -- [NAME...] [--runs N]. Prints a Markdown table on standard output, and progress on standard error.
 import { parseArgs } from "node:util";
 import { addressMove } from "./address-move.ts";
+import { backup } from "./backup.ts";
 import { boot } from "./boot.ts";
 import { dns } from "./dns.ts";
 import { failover } from "./failover.ts";
@@ -12,6 +13,7 @@ import { networkPolicy } from "./network-policy.ts";
 import { nodeList } from "./node-list.ts";
 import { roleChange, roleMemory } from "./role-change.ts";
 import { scale } from "./scale.ts";
+import { transfer } from "./transfer.ts";
 import { volume } from "./volume.ts";
 
 const BENCHMARKS: Record<string, Benchmark> = {
@@ -22,6 +24,8 @@ const BENCHMARKS: Record<string, Benchmark> = {
   "role-memory": roleMemory,
   heartbeat,
   "node-list": nodeList,
+  backup,
+  transfer,
   scale,
   dns,
   "network-policy": networkPolicy,

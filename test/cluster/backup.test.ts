@@ -11,7 +11,6 @@ import { fingerprint } from "../../lib/pki/certificates.ts";
 import { generateKeyPair } from "../../lib/pki/identity.ts";
 import { checkBackup } from "../../plugins/backup/cli/backup-file.ts";
 import { writeArchive } from "../../plugins/backup-format/api.ts";
-import { encrypt } from "../../plugins/backup-format/encryption.ts";
 import {
   Health,
   ManagementRpc,
@@ -21,6 +20,7 @@ import {
 } from "../../proto/generated/index.ts";
 import { startCairnctl } from "../harness/cairnctl.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
+import { encrypt } from "../harness/encrypting.ts";
 import { buildBusybox, isReady, Kubectl, webPod } from "../harness/kubernetes.ts";
 import { scratch, waitFor, waitForConsole } from "../harness/machines.ts";
 import { S3_KEY, startS3 } from "../harness/s3-server.ts";

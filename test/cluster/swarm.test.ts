@@ -1,6 +1,8 @@
 // The checks of `npm run bench -- scale`, on a small swarm.
 import t from "tap";
+import { ManagementRpc } from "../../proto/generated/index.ts";
 import { startCluster } from "../harness/cluster.ts";
+import { refusal } from "../harness/light-nodes.ts";
 import { Swarm } from "../harness/swarm.ts";
 import { changeLeader, etcdCounts, needlessDeliveries, writesDuringHeartbeats } from "../harness/swarm-checks.ts";
 
@@ -13,6 +15,29 @@ t.test("nodes' watches add no watch to etcd", async (t) => {
   const { watchers, revision } = await etcdCounts(cluster);
   t.ok(alone.watchers > 0 && revision > alone.revision, "etcd's counts are live");
   t.equal(watchers, alone.watchers);
+});
+
+t.test("pages give each node once, and a client that knows no pages gets them all", async (t) => {
+  const getNodes = (request) => cluster.client.unary(ManagementRpc.getNodes, request);
+  const idsOf = ({ nodes }) => nodes.map(({ id }) => id);
+  for (const [filter, pageSize, sizes] of [
+    ["", 20, [20, 20, 3]],
+    ["", 43, [43]],
+    ['"consensus" in node.roles', 1, [1, 1, 1]],
+  ]) {
+    const [whole, pages] = [await getNodes({ filter }), [await getNodes({ filter, pageSize })]];
+    while (pages.at(-1).nextPageToken) {
+      pages.push(await getNodes({ filter, pageSize, pageToken: pages.at(-1).nextPageToken }));
+    }
+    t.same(
+      pages.map(({ nodes }) => nodes.length),
+      sizes,
+    );
+    t.same([pages.flatMap(idsOf), ""], [idsOf(whole), whole.nextPageToken]);
+  }
+  t.match(await refusal(getNodes({ pageToken: "2" })), /^INVALID_ARGUMENT: page_token/);
+  const watch = cluster.client.stream(ManagementRpc.watchNodes, { pageSize: 1 });
+  t.match(await refusal(watch.next()), /^INVALID_ARGUMENT: a watch has no pages/);
 });
 
 t.test("a change of one node is sent to that node alone", async (t) => {

@@ -4,8 +4,11 @@ import { prefixOf } from "../../plugins/consensus/etcd/store.ts";
 import type { RunningCluster } from "./cluster.ts";
 import { inside } from "./sandbox-insides.ts";
 
-async function withEtcd<T>({ local, nodes }: RunningCluster, work: (kv: EtcdClient["kv"]) => Promise<T>): Promise<T> {
-  const etcd = new EtcdClient(`unix://${await inside(local, nodes[0], "/run/cairn/plugins/consensus/etcd.sock")}`);
+export const etcdSocket = ({ local, nodes }: RunningCluster): Promise<string> =>
+  inside(local, nodes[0], "/run/cairn/plugins/consensus/etcd.sock");
+
+export async function withEtcd<T>(cluster: RunningCluster, work: (kv: EtcdClient["kv"]) => Promise<T>): Promise<T> {
+  const etcd = new EtcdClient(`unix://${await etcdSocket(cluster)}`);
   return work(etcd.kv).finally(() => etcd.disconnect());
 }
 

@@ -13,12 +13,13 @@ import { generateKeyPair } from "../../lib/pki/identity.ts";
 import { checkBackup } from "../../plugins/backup/cli/backup-file.ts";
 import { backupName, latestOf, surplusOf } from "../../plugins/backup/names.ts";
 import { BadBackupError, ownerProof, readArchive, writeArchive } from "../../plugins/backup-format/api.ts";
-import { decrypt, encrypt } from "../../plugins/backup-format/encryption.ts";
+import { decrypt } from "../../plugins/backup-format/decryption.ts";
 import { revisionBump } from "../../plugins/consensus/recovery/reseeding.ts";
 import { defragmentingPays } from "../../plugins/consensus/upkeep/defragmentation.ts";
 import { inheritedRoles } from "../../plugins/curator/leadership/recovery.ts";
 import { ClusterConfiguration, Directory } from "../../proto/generated/index.ts";
 import { inPieces } from "../harness/bundles.ts";
+import { encrypt } from "../harness/encrypting.ts";
 import { scratch } from "../harness/machines.ts";
 import { configurationFaults } from "../harness/settings.ts";
 

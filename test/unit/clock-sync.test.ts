@@ -1,8 +1,6 @@
 // Real timekeepers behind real API servers on loopback. Only the kernel's clock is stood in for, since a test must not
 // set the host's.
-import { once } from "node:events";
 import { mkdtemp } from "node:fs/promises";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import t from "tap";
 import { CallCounts } from "../../init/api/call-counts.ts";
@@ -21,20 +19,13 @@ import { generateKeyPair, nodeIdFor } from "../../lib/pki/identity.ts";
 import { Channel } from "../../lib/rpc/channel.ts";
 import { ClockRpc } from "../../proto/generated/index.ts";
 import { refusal } from "../harness/light-nodes.ts";
+import { freePort } from "../harness/loopback-api.ts";
 import { scratch, waitFor } from "../harness/machines.ts";
 
 const HOUR = 3_600_000;
 /** What the time is supposed to be, whatever the host's clock says. */
 const trueTime = () => EARLIEST_MS + 10_000 * HOUR + performance.now();
 const authority = await createAuthority("test", generateKeyPair());
-
-async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
 
 /** A node whose clock is wrong by so much. Its certificate expired long ago. */
 async function boot(t, errorMs, { directory = undefined, synchronised = false } = {}) {

@@ -18,7 +18,7 @@ import { CHUNK_BYTES, signedHeader } from "../../lib/bundle/format.ts";
 import { checkFit, openBundle } from "../../lib/bundle/reader.ts";
 import { entryName, parseEntryName, VERSION_PATTERN } from "../../lib/formats/slot-entries.ts";
 import { readArchive } from "../../plugins/backup-format/api.ts";
-import { decrypt } from "../../plugins/backup-format/encryption.ts";
+import { decrypt } from "../../plugins/backup-format/decryption.ts";
 import { decodeAuthority } from "../../plugins/consensus/peer-authority.ts";
 import { LeaderState } from "../../plugins/curator/state/leader-state.ts";
 import { Grants } from "../../plugins/kubernetes-cluster/grants.ts";

@@ -67,7 +67,7 @@ t.test("init has no commands, and none of the code of a plugin that is left out"
   const whole = await text(projectPath("dist/init"));
   const bare = await text((await bundlePlugins([], await pluginsNamedBy(["kubernetes", "backup", "rollout"]))).init);
   t.notOk(whole.includes("then use kubectl"));
-  for (const words of ["kube-apiserver", "containerd-", "/api/v1/", "age-encryption.org", "rollout.pause"]) {
+  for (const words of ["kube-apiserver", "containerd-", "/api/v1/", "backup.download", "rollout.pause"]) {
     t.same([whole.includes(words), bare.includes(words)], [true, false], words);
   }
 });

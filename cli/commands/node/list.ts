@@ -7,7 +7,7 @@ import { ManagementRpc, type Node } from "../../../proto/generated/index.ts";
 import { NODE_HEADER, nodeJson, nodeRow, nodeTable } from "../../output/node-views.ts";
 import { type Format, type OutputOptions, outputOption, show, subcommand, table } from "../../output/output.ts";
 import { progress } from "../../output/terminal.ts";
-import { wholeLists } from "../../session/nodes.ts";
+import { listNodes, wholeLists } from "../../session/nodes.ts";
 import { connected, type Session } from "../../session/session.ts";
 
 const RECONNECT_MS = 1000;
@@ -67,7 +67,7 @@ async function list(session: Session, { filter, watch, output }: ListFlags): Pro
     const lists = watchNodes(session, filter);
     return output === "table" ? printRows(lists) : printLists(lists, output);
   }
-  const { nodes } = await session.client.unary(ManagementRpc.getNodes, { filter });
+  const nodes = await listNodes(session.client, undefined, filter);
   show(output, nodes.map(nodeJson), () => nodeTable(nodes));
 }
 

@@ -4,7 +4,7 @@ import type { ServerHttp2Stream } from "node:http2";
 import { setDefaultHighWaterMark } from "node:stream";
 import type { TLSSocket } from "node:tls";
 import { type ConnectionInjector, Server, ServerCredentials, type ServerDuplexStream } from "@grpc/grpc-js";
-import type { Method } from "../../../lib/rpc/method.ts";
+import { BULK_WINDOW_BYTES, type Method } from "../../../lib/rpc/method.ts";
 import type { Scope } from "../../runtime/scope.ts";
 import { type Kind, PER_CONNECTION } from "./limits.ts";
 
@@ -24,6 +24,15 @@ function internalsOf(stream: Stream): { stream: ServerHttp2Stream; incomingEncod
  * wire can cost a megabyte.
  */
 export const isCompressed = (stream: Stream): boolean => internalsOf(stream).incomingEncoding !== "identity";
+
+/** Lets the client send far ahead of what has been read. That holds for every call on its connection, from now on. */
+export function widenWindow(stream: Stream): void {
+  const { session } = internalsOf(stream).stream;
+  if (!session || session.closed || session.destroyed || session.pendingSettingsAck) return;
+  if (session.localSettings.initialWindowSize === BULK_WINDOW_BYTES) return;
+  session.settings({ initialWindowSize: BULK_WINDOW_BYTES });
+  session.setLocalWindowSize(BULK_WINDOW_BYTES);
+}
 
 /**
  * Resolves once an ended call's stream is gone, which grpc-js leaves to the client. An answer may take as long to

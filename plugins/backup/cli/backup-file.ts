@@ -7,7 +7,7 @@ import { sameBytes } from "cairn-os/plugin/rpc";
 import {
   BadBackupError,
   type Bytes,
-  loadEncryption,
+  loadDecryption,
   type Manifest,
   ownerProof,
   readArchive,
@@ -27,7 +27,7 @@ export interface CheckedBackup {
 
 async function checkBeginning(path: string): Promise<void> {
   if (!(await stat(path).catch(() => undefined))?.isFile()) throw new BadBackupError("is not a file; check the path");
-  const { AGE_MAGIC } = await loadEncryption();
+  const { AGE_MAGIC } = await loadDecryption();
   const file = await open(path);
   const { buffer } = await file.read({ buffer: Buffer.alloc(AGE_MAGIC.length) }).finally(() => file.close());
   if (buffer.toString() !== AGE_MAGIC) throw new BadBackupError("is not a Cairn backup");
@@ -57,7 +57,7 @@ function checkOrigin(manifest: Manifest, owner: Owner, required: string | undefi
 /** Reads all of a backup, and throws unless it is whole and from the cluster that is meant. */
 export async function checkBackup(path: string, trust: BackupTrust, context?: Context): Promise<CheckedBackup> {
   const owner = await ownerFor(trust.owner, context);
-  const { decrypt } = await loadEncryption();
+  const { decrypt } = await loadDecryption();
   const archive = (): Bytes => decrypt(createReadStream(path), ...ownersIn(owner).map(({ keys }) => keys));
   try {
     await checkBeginning(path);

@@ -24,7 +24,7 @@ import { BackupsRpc, Health, StoredBackup } from "cairn-os/plugin/messages";
 import { fingerprint } from "cairn-os/plugin/pki";
 import { formatSize, messageOf } from "cairn-os/plugin/text";
 import type { Command } from "commander";
-import { loadEncryption } from "../../backup-format/api.ts";
+import { loadAgeKeys } from "../../backup-format/api.ts";
 import { type BackupTrust, checkBackup } from "./backup-file.ts";
 
 const MAX_SECRET_BYTES = 1024;
@@ -118,7 +118,7 @@ export async function credentials(
 }
 
 export async function key({ owner, output }: BackupTrust & OutputOptions, command: Command): Promise<void> {
-  const { ageIdentity } = await loadEncryption();
+  const { ageIdentity } = await loadAgeKeys();
   const all = ownersIn(await ownerFor(owner, await contextIfAny(command))).map(({ keys }) => ageIdentity(keys));
   const [identity, ...formerIdentities] = all;
   show(output, { identity, ...(all.length > 1 && { formerIdentities }) }, () => all.join("\n"));

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { ManagementRpc, type Node, NodeState } from "cairn-os/plugin/messages";
-import { signStatement } from "cairn-os/plugin/pki";
-import type { Handlers } from "cairn-os/plugin/rpc";
+import { isNodeId, signStatement } from "cairn-os/plugin/pki";
+import { Code, type Handlers, RpcError } from "cairn-os/plugin/rpc";
 import type { Consensus } from "../../consensus/api.ts";
 import { nodeWarnings, type Term } from "../api.ts";
 import type { LeaderTerm } from "../leadership/term.ts";
@@ -66,19 +66,27 @@ export function queryHandlers(
       return { healthy: problems.length === 0, problems, warnings, secureBootNodes: secured.length };
     },
 
-    async getNodes({ filter }, { signal }) {
+    async getNodes({ filter, pageSize, pageToken }, { signal }) {
+      if (pageToken !== "" && !isNodeId(pageToken)) {
+        throw new RpcError(Code.INVALID_ARGUMENT, "page_token is not one that an answer gave");
+      }
       const pick = await picker(term, filter);
       await state.confirm();
-      const stored = [...state.records.keys()].sort().flatMap((id) => state.node(id) ?? []);
+      const ids = [...state.records.keys()].filter((id) => id > pageToken).sort();
+      const stored = ids.flatMap((id) => state.node(id) ?? []);
       const nodes: Node[] = [];
       for (let start = 0; start < stored.length; start += NODES_PER_TURN) {
         if (start > 0) await nextTurn(undefined, { signal });
         nodes.push(...stored.slice(start, start + NODES_PER_TURN).flatMap((node) => pick(node) ?? []));
+        if (pageSize > 0 && nodes.length > pageSize) {
+          return { nodes: nodes.slice(0, pageSize), nextPageToken: nodes[pageSize - 1]?.id ?? "" };
+        }
       }
       return { nodes };
     },
 
-    async *watchNodes({ filter }, { signal }) {
+    async *watchNodes({ filter, pageSize, pageToken }, { signal }) {
+      if (pageSize > 0 || pageToken !== "") throw new RpcError(Code.INVALID_ARGUMENT, "a watch has no pages");
       const feeds = [state.feed, term.presence.feed];
       yield* watchState(signal, state, { nodeId: "", feeds, pick: await picker(term, filter) });
     },

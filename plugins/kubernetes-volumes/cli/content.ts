@@ -24,7 +24,7 @@ import { ownerFor, ownersIn } from "cairn-os/plugin/contexts";
 import { Volume, VolumeDataRpc, VolumesRpc } from "cairn-os/plugin/messages";
 import { MAX_REQUEST_BYTES } from "cairn-os/plugin/rpc";
 import { messageOf, printable } from "cairn-os/plugin/text";
-import { type Bytes, loadEncryption } from "../../backup-format/api.ts";
+import { type Bytes, loadDecryption } from "../../backup-format/api.ts";
 import { MAX_VOLUME_BYTES } from "../names.ts";
 import { checkClaim, findVolume, volumesOf } from "./volumes.ts";
 
@@ -52,7 +52,7 @@ export async function exportVolume(
 }
 
 async function isBackup(path: string): Promise<boolean> {
-  const [{ AGE_MAGIC }, file] = await Promise.all([loadEncryption(), open(path)]);
+  const [{ AGE_MAGIC }, file] = await Promise.all([loadDecryption(), open(path)]);
   const { buffer } = await file.read({ buffer: Buffer.alloc(AGE_MAGIC.length) }).finally(() => file.close());
   return buffer.toString() === AGE_MAGIC;
 }
@@ -78,7 +78,7 @@ async function contentOf({ context }: Session, path: string, { owner }: ImportFl
   const { size } = await stat(path);
   if (size === 0) throw new Error(`${path} is empty. Nothing was changed.`);
   if (!isEncrypted) return () => withProgress(path, size);
-  const [{ decrypt }, held] = await Promise.all([loadEncryption(), ownerFor(owner, context)]);
+  const [{ decrypt }, held] = await Promise.all([loadDecryption(), ownerFor(owner, context)]);
   const keys = ownersIn(held).map((each) => each.keys);
   try {
     for await (const _ of decrypt(createReadStream(path), ...keys)) break;

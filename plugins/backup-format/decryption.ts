@@ -1,29 +1,13 @@
-// A backup is an age file for the X25519 form of the owner's Ed25519 key, so a node needs only the public half.
+// A node encrypts with the `age` program. cairnctl decrypts with a library, because its computer may not have that.
 import { ReadableStream as WebStream } from "node:stream/web";
-import { ed25519 } from "@noble/curves/ed25519.js";
-import { bech32 } from "@scure/base";
-import { Decrypter, Encrypter } from "age-encryption";
+import { Decrypter } from "age-encryption";
 import type { KeyPair } from "cairn-os/plugin/pki";
+import { ageIdentity } from "./age-keys.ts";
 import { BadBackupError, type Bytes } from "./bytes.ts";
 
 export const AGE_MAGIC = "age-encryption.org/v1\n";
 
 const toWeb = (bytes: Bytes) => WebStream.from(bytes) as ReadableStream<Uint8Array>;
-
-/** The owner key as the `age` program takes it. */
-export function ageIdentity({ seed }: KeyPair): string {
-  return bech32.encodeFromBytes("age-secret-key-", ed25519.utils.toMontgomerySecret(seed)).toUpperCase();
-}
-
-export function ageRecipient(ownerPublicKey: Uint8Array): string {
-  return bech32.encodeFromBytes("age", ed25519.utils.toMontgomery(ownerPublicKey));
-}
-
-export async function* encrypt(archive: Bytes, ownerPublicKey: Uint8Array): Bytes {
-  const encrypter = new Encrypter();
-  encrypter.addRecipient(ageRecipient(ownerPublicKey));
-  yield* (await encrypter.encrypt(toWeb(archive))) as unknown as Bytes;
-}
 
 export async function* decrypt(backup: Bytes, ...owners: readonly KeyPair[]): Bytes {
   const decrypter = new Decrypter();

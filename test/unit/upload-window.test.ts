@@ -1,0 +1,45 @@
+// How far ahead of its handler an upload may be sent.
+import { once } from "node:events";
+import t from "tap";
+import { Channel, upload } from "../../lib/rpc/channel.ts";
+import { BULK_WINDOW_BYTES } from "../../lib/rpc/method.ts";
+import { NodeUpdateRpc } from "../../proto/generated/index.ts";
+import { loopbackApi } from "../harness/loopback-api.ts";
+import { waitFor } from "../harness/machines.ts";
+
+const PIECE = Buffer.alloc(64 * 1024);
+
+/** Begins an endless upload to a handler that stops after so many messages. */
+async function stalledAfter(t, messages) {
+  let sent = 0;
+  const { port, admin } = await loopbackApi(t, NodeUpdateRpc, {
+    async installUpdate(requests, { signal }) {
+      for (let count = 0; count < messages; count++) await requests.next();
+      await once(signal, "abort");
+    },
+    rollback: () => ({}),
+  });
+  const channel = new Channel({ host: "127.0.0.1", port }, admin);
+  t.teardown(() => channel.close());
+  async function* pieces() {
+    for (; ; sent += PIECE.length) yield { data: PIECE };
+  }
+  upload(channel, NodeUpdateRpc.installUpdate, pieces()).catch(() => {});
+  /** Each call is a round trip, in which a window's worth could be sent. */
+  const sentAfterRoundTrips = async () => {
+    for (let count = 0; count < 300; count++) await channel.unary(NodeUpdateRpc.rollback, {});
+    return sent;
+  };
+  return { sent: () => sent, sentAfterRoundTrips };
+}
+
+t.test("an upload that its handler has accepted is sent a wide window ahead, and no further", async (t) => {
+  const stalled = await stalledAfter(t, 3);
+  await waitFor("the window to fill", () => stalled.sent() >= BULK_WINDOW_BYTES);
+  t.ok((await stalled.sentAfterRoundTrips()) < 2.5 * BULK_WINDOW_BYTES);
+});
+
+t.test("one whose handler has only looked at its first message is given no room", async (t) => {
+  const sent = await (await stalledAfter(t, 1)).sentAfterRoundTrips();
+  t.ok(sent > 0 && sent < BULK_WINDOW_BYTES / 8, `${sent} bytes`);
+});
