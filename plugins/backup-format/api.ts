@@ -7,7 +7,7 @@ import { pipeline, Readable, type Transform } from "node:stream";
 import { createGunzip, createGzip } from "node:zlib";
 import { claimProof, isNodeId, KEY_BYTES, type KeyPair, publicKeyOf } from "cairn-os/plugin/pki";
 import { hasCode } from "cairn-os/plugin/text";
-import { BadBackupError, type Bytes } from "./bytes.ts";
+import { BadBackupError, type Bytes, inBatches } from "./bytes.ts";
 
 const FORMAT = 1;
 const SIGNATURE_BYTES = 64;
@@ -20,7 +20,7 @@ const CHUNK_BYTES = 64 * 1024;
 export const loadAgeKeys = () => import("./age-keys.ts");
 export const loadDecryption = () => import("./decryption.ts");
 
-export { BadBackupError, type Bytes };
+export { BadBackupError, type Bytes, inBatches };
 
 export interface Manifest {
   readonly time: Date;
@@ -101,7 +101,7 @@ export function writeArchive(manifest: Manifest, snapshot: Bytes, caKeys: KeyPai
     const hash = createHash("sha256").update(line);
     let length = 0;
     yield line;
-    for await (const chunk of snapshot) {
+    for await (const chunk of inBatches(snapshot)) {
       hash.update(chunk);
       length += chunk.length;
       yield chunk;
@@ -109,7 +109,7 @@ export function writeArchive(manifest: Manifest, snapshot: Bytes, caKeys: KeyPai
     if (length !== manifest.snapshotBytes) throw new Error(`etcd sent ${length} of ${manifest.snapshotBytes} bytes`);
     yield sign(null, signed(hash), caKeys.privateKey);
   }
-  return through(plain(), createGzip({ level: 1, chunkSize: CHUNK_BYTES }));
+  return through(plain(), createGzip({ level: 1, chunkSize: 8 * CHUNK_BYTES }));
 }
 
 async function* inflated(archive: Bytes): AsyncGenerator<Buffer> {

@@ -21,7 +21,7 @@ export async function* takeBackup(
   { scope, node, consensus, curator }: BackupNeeds,
   { time, allowStale }: { time: Date; allowStale: boolean },
 ): Bytes {
-  const { loadAgeKeys, ownerProof, writeArchive } = await import("../backup-format/api.ts");
+  const { inBatches, loadAgeKeys, ownerProof, writeArchive } = await import("../backup-format/api.ts");
   const { ageRecipient } = await loadAgeKeys();
   // Any transaction that reads waits until this member has applied every write that was acknowledged before it.
   if (!allowStale) await consensus.store("upkeep").transact([], [{ list: "backup" }]);
@@ -45,7 +45,7 @@ export async function* takeBackup(
   try {
     const { bytes: snapshotBytes, chunks } = await consensus.snapshot(reading.signal);
     const archive = writeArchive({ ...manifest, snapshotBytes }, chunks, keyPairFromSeed(caKey));
-    yield* filter(scope, "age", [`--recipient=${ageRecipient(ownerPublicKey)}`], archive);
+    yield* inBatches(filter(scope, "age", [`--recipient=${ageRecipient(ownerPublicKey)}`], archive));
   } finally {
     reading.abort();
   }

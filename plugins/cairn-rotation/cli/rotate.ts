@@ -30,7 +30,7 @@ export interface RotateFlags extends OutputOptions {
 
 const WHAT_IS_LEFT: Readonly<Record<string, string>> = {
   [CA_KEY]:
-    'Contexts follow by themselves. Files from "context export" and tickets that have not been used must be made again.',
+    'Contexts follow by themselves. Files from "context export-tls" and tickets that have not been used must be made again.',
   [OWNER_KEY]: "Copy the owner key's file to wherever you keep it safe. It also holds the old key, for older backups.",
 };
 
