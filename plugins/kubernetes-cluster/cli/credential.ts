@@ -19,9 +19,12 @@ import {
 const EARLY_RENEWAL_MS = 2000;
 /** A rotation waits longer than this before it drops the old CA. */
 const ASK_FOR_CAS_MS = 10_000;
+const MAX_FORMER_CAS = 16;
 
 export interface KubernetesCredential extends Identity {
   readonly ca: string;
+  /** What `ca` has been before, the latest first. A kubeconfig may still have one of these. */
+  readonly formerCas?: readonly string[];
 }
 
 /** Where the short-lived certificate that kubectl uses for a context is kept. */
@@ -43,23 +46,21 @@ async function stored(context: Context): Promise<(KubernetesCredential & { isUsa
 }
 
 /** A kubeconfig that cannot be changed now still works, unless its CA is from the first release. */
-async function followCas(context: string, former: string, ca: string): Promise<void> {
+export async function followCas({ name }: Context, { ca, formerCas = [] }: KubernetesCredential): Promise<void> {
+  if (formerCas.length === 0) return;
   const { entryName, kubeconfigPath, replaceCas } = await import("./kubeconfig-file.ts");
-  await replaceCas(kubeconfigPath(), entryName(context), former, ca).catch(() => {});
+  await replaceCas(kubeconfigPath(), entryName(name), formerCas, ca).catch(() => {});
 }
 
 /** A new key, certified by the cluster. It is kept for the next command where that is possible. */
 export async function freshCredential({ client, context, timeoutMs }: Session): Promise<KubernetesCredential> {
   const key = generateKey();
   const issued = await client.unary(KubernetesRpc.issueUserCertificate, { publicKey: publicInfo(key) }, { timeoutMs });
-  const credential = {
-    key,
-    certificate: toPem(issued.certificate),
-    ca: caBundle(issued.caCertificate, issued.otherCaCertificates),
-  };
+  const [ca, held] = [caBundle(issued.caCertificate, issued.otherCaCertificates), await stored(context)];
+  const earlier = held ? [held.ca, ...(held.formerCas ?? [])] : [];
+  const formerCas = earlier.filter((each) => each !== ca).slice(0, MAX_FORMER_CAS);
+  const credential = { key, certificate: toPem(issued.certificate), ca, formerCas };
   const path = credentialPath(context.name);
-  const former = (await stored(context))?.ca;
-  if (former && former !== credential.ca) await followCas(context.name, former, credential.ca);
   await mkdir(dirname(path), { recursive: true, mode: 0o700 })
     .then(() => writeAtomically(path, JSON.stringify({ format: 1, holder: holderOf(context), ...credential })))
     .catch(() => {});

@@ -108,15 +108,16 @@ export async function removeFrom(path: string, name: string, env: readonly objec
 }
 
 /** Replaces the CAs of the named cluster, if it has one of the former ones. Both are given in PEM. */
-export async function replaceCas(path: string, name: string, former: string, cas: string): Promise<void> {
+export async function replaceCas(path: string, name: string, former: readonly string[], cas: string): Promise<void> {
+  const outdated = former.map(btoa);
   const change = (text: string): string => {
     const document = parse(text);
     const index = (document.toJS().clusters ?? []).findIndex((item: { name?: string }) => item?.name === name);
     const field = ["clusters", index, "cluster", "certificate-authority-data"];
-    const held = index < 0 ? "" : Buffer.from(`${document.getIn(field)}`, "base64").toString();
-    if (!former.split(/(?<=END CERTIFICATE-----\n)/).some((pem) => held.includes(pem))) return text;
-    document.setIn(field, Buffer.from(cas).toString("base64"));
+    if (index < 0 || !outdated.includes(`${document.getIn(field)}`)) return text;
+    document.setIn(field, btoa(cas));
     return document.toString({ lineWidth: 0 });
   };
-  if (existsSync(path)) await rewrite(path, change, 'Run "cairnctl kubeconfig".');
+  const text = await readUserText(path, MAX_BYTES);
+  if (outdated.some((each) => text.includes(each))) await rewrite(path, change, 'Run "cairnctl kubeconfig".');
 }

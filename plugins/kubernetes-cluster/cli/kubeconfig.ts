@@ -21,7 +21,7 @@ import { type Command, InvalidArgumentError, Option } from "commander";
 import { KubernetesClient } from "../../kubernetes-client/api.ts";
 import { API_SERVER_NAME, API_SERVER_PORT, CONTROLLER_ROLE } from "../../kubernetes-names/api.ts";
 import { apiAddressOf } from "../../kubernetes-node/api.ts";
-import { currentCredential, freshCredential, type KubernetesCredential } from "./credential.ts";
+import { currentCredential, followCas, freshCredential, type KubernetesCredential } from "./credential.ts";
 
 const EXEC_API = "client.authentication.k8s.io/v1";
 const PROBE_MS = 5000;
@@ -97,7 +97,9 @@ function credentialPlugin({ name }: Context): object {
 }
 
 async function printCredential(session: Session): Promise<void> {
-  const { certificate, key } = await currentCredential(session);
+  const credential = await currentCredential(session);
+  await followCas(session.context, credential);
+  const { certificate, key } = credential;
   const expirationTimestamp = new Date(expiryMs(certificate)).toISOString();
   const status = { clientCertificateData: certificate, clientKeyData: key, expirationTimestamp };
   console.log(JSON.stringify({ apiVersion: EXEC_API, kind: "ExecCredential", status }));
