@@ -92,12 +92,13 @@ export class Announcer {
       else for (const each of ["all", link]) await writeFile(`/proc/sys/net/ipv6/conf/${each}/proxy_ndp`, "1");
     }
     const ours = new Set(routes.map(({ dst }) => dst));
+    const leaving = [...ours].filter((dst) => !wanted.has(dst));
     const source = familyOf(ownAddress) === 4 ? `src ${ownAddress} ` : "";
     const commands = [
       ...proxies
         .filter((proxy) => (ours.has(proxy.dst) || proxy.protocol === protocol) && wanted.get(proxy.dst) !== proxy.dev)
         .map(({ dst, dev }) => `neighbour delete proxy ${dst} dev ${dev}`),
-      ...[...ours].filter((dst) => !wanted.has(dst)).map((dst) => `route delete ${dst} proto ${protocol}`),
+      ...leaving.map((dst) => `route delete ${dst} proto ${protocol}`),
       ...[...wanted].flatMap(([address, link]) => [
         // A proxy answers ARP only for an address that it routes elsewhere.
         ...(familyOf(address) === 4 ? [`route replace ${address} dev lo ${source}proto ${protocol}`] : []),
@@ -106,14 +107,17 @@ export class Announcer {
     ];
     const { name, standsByFor = "" } = this.#options;
     const standbyLink = standsByFor && linkFor(standsByFor, links, ownAddress);
-    const rules = (family: 4 | 6, ip: string): string => {
-      const held = addresses.filter((each) => familyOf(each) === family);
+    const rules = (all: readonly string[], family: 4 | 6, ip: string): string => {
+      const held = all.filter((each) => familyOf(each) === family);
       const standby =
         standbyLink && familyOf(standsByFor) === family ? standbyRules(ip, standsByFor, standbyLink) : undefined;
       return replaceTable(`${ip} ${name}`, this.#portRules(ip, held) ?? standby);
     };
-    await this.#nft(rules(4, "ip") + rules(6, "ip6"));
+    const setRules = (all: readonly string[]): Promise<void> => this.#nft(rules(all, 4, "ip") + rules(all, 6, "ip6"));
+    // An address keeps its rules for as long as its route. With the route alone, clients are told that it is unreachable.
+    await setRules([...addresses, ...leaving]);
     if (commands.length > 0) await execute(scope, "ip", ["-batch", "-"], { input: `${commands.join("\n")}\n` });
+    if (leaving.length > 0) await setRules(addresses);
     return wanted;
   }
 
