@@ -51,7 +51,7 @@ export interface Hardware {
   guestAgent?: boolean;
   nicModel: NicModel;
   tpm: boolean;
-  /** Gives it firmware that has Secure Boot, and no keys at first. */
+  /** Gives it firmware that has Secure Boot and protects its keys, of which it has none at first. */
   secureBoot?: boolean;
   /** What its firmware adds to the kernel's command line. Absent: what speeds emulation up, unless it has Secure Boot. */
   kernelArguments?: string;

@@ -1,6 +1,8 @@
 // What a person at a machine can do to its firmware and its disk, while it is off.
 import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
+import { putFileOnEsp } from "../../image/esp.ts";
+import { LOADER_CONFIGURATION } from "../../lib/formats/disk-setup.ts";
 import type { LocalCluster } from "../../local/cluster.ts";
 import { requireFirmware } from "../../local/drivers/firmware.ts";
 import { FILES } from "../../local/drivers/qemu-arguments.ts";
@@ -19,6 +21,16 @@ export const variablesOf = async (local: LocalCluster, name: string): Promise<st
 export async function enterSetupMode(local: LocalCluster, name: string): Promise<void> {
   await local.rewire(name, { secureBoot: true, kernelArguments: "" });
   await copyFile((await requireFirmware(true)).variables, await variablesOf(local, name));
+}
+
+export async function configureLoader(local: LocalCluster, name: string, text: string): Promise<void> {
+  await putFileOnEsp(await diskOf(local, name), LOADER_CONFIGURATION.path, text);
+}
+
+/** Deletes the firmware's keys, and keeps the boot loader from enrolling them again. */
+export async function turnSecureBootOff(local: LocalCluster, name: string): Promise<void> {
+  await enterSetupMode(local, name);
+  await configureLoader(local, name, `${LOADER_CONFIGURATION.text}secure-boot-enroll off\n`);
 }
 
 /** Cuts the power, makes a change, and boots until the console shows the pattern. Gives what it matched. */

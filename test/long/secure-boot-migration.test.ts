@@ -7,7 +7,7 @@ import { copyFromEsp, putFileOnEsp } from "../../image/esp.ts";
 import { ENTRY_DIRECTORY } from "../../lib/formats/slot-entries.ts";
 import { scratch } from "../harness/machines.ts";
 import { MixedCluster } from "../harness/mixed-cluster.ts";
-import { BOUND, bootAfter, diskOf, enterSetupMode, OUTCOME } from "../harness/secure-boot.ts";
+import { BOUND, bootAfter, diskOf, enterSetupMode, OUTCOME, turnSecureBootOff } from "../harness/secure-boot.ts";
 import { bundleOf } from "../harness/versions.ts";
 
 const cluster = await MixedCluster.ofVirtualMachines(t);
@@ -50,6 +50,6 @@ await t.test("another system does not start, and gets no key where Secure Boot i
     await bootAfter(local, "m1", preferRelease, /Access denied|Security violation|init started/i),
     /denied|violation/i,
   );
-  const turnOff = () => local.rewire("m1", { secureBoot: false });
+  const turnOff = () => turnSecureBootOff(local, "m1");
   t.match(await bootAfter(local, "m1", turnOff, OUTCOME), /the TPM does not give its key/);
 });

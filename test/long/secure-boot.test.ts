@@ -6,11 +6,19 @@ import { ownSigner, secureBootKeyPath } from "../../cli/contexts/secure-boot-key
 import { putFileOnEsp } from "../../image/esp.ts";
 import { run } from "../../image/programs.ts";
 import { newSecureBootKey } from "../../image/signing.ts";
-import { ENROLMENT_DIRECTORY } from "../../lib/formats/disk-setup.ts";
+import { ENROLLING_CONFIGURATION, ENROLMENT_DIRECTORY } from "../../lib/formats/disk-setup.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { configuring } from "../harness/configuring.ts";
 import { consoleText, scratch, waitFor } from "../harness/machines.ts";
-import { BOUND, bootAfter, diskOf, enterSetupMode, OUTCOME } from "../harness/secure-boot.ts";
+import {
+  BOUND,
+  bootAfter,
+  configureLoader,
+  diskOf,
+  enterSetupMode,
+  OUTCOME,
+  turnSecureBootOff,
+} from "../harness/secure-boot.ts";
 import { bundleOf, bundleWith, VERSION_1 } from "../harness/versions.ts";
 
 const signer = await ownSigner();
@@ -74,7 +82,7 @@ await t.test("an edited command line gets no key", async (t) => {
 });
 
 await t.test("a machine with Secure Boot off gets no key", async (t) => {
-  const turnOff = () => local.rewire("m1", { secureBoot: false, kernelArguments: "" });
+  const turnOff = () => turnSecureBootOff(local, "m1");
   t.match(await outcomeAfter(turnOff), /bound to Secure Boot, and Secure Boot is off/);
 });
 
@@ -90,6 +98,7 @@ async function changeFirmwareKeys() {
     `${ENROLMENT_DIRECTORY}/db.auth`,
     await readFile(join(scratch, "db.auth")),
   );
+  await configureLoader(local, "m1", ENROLLING_CONFIGURATION);
   await enterSetupMode(local, "m1");
 }
 
