@@ -40,8 +40,10 @@ await t.test("with the keys enrolled, it starts from the ISO", async (t) => {
 });
 
 await t.test("firmware that enforces Secure Boot starts the network boot, with its parameters", async (t) => {
-  await local.kill("m1");
+  // The server needs the bridge to be up, which it is only while a machine is plugged in.
+  await local.pause("m1");
   const server = await serveImage(t, { local }, "--params", await scratchFile("parameters.yaml", await founding("m2")));
+  await local.kill("m1");
   const { name, address } = await local.addMachine({ medium: "network", start: false });
   await copyFile(await variablesOf(local, "m1"), await variablesOf(local, name));
   await local.start(name);

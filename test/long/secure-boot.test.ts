@@ -2,6 +2,7 @@
 import { readFile, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import t from "tap";
+import { parse, stringify } from "yaml";
 import { ownSigner, secureBootKeyPath } from "../../cli/contexts/secure-boot-key.ts";
 import { putFileOnEsp } from "../../image/esp.ts";
 import { run } from "../../image/programs.ts";
@@ -9,6 +10,7 @@ import { newSecureBootKey } from "../../image/signing.ts";
 import { ENROLLING_CONFIGURATION, ENROLMENT_DIRECTORY } from "../../lib/formats/disk-setup.ts";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { configuring } from "../harness/configuring.ts";
+import { scratchFile } from "../harness/installing.ts";
 import { consoleText, scratch, waitFor } from "../harness/machines.ts";
 import {
   BOUND,
@@ -71,8 +73,14 @@ await t.test("a rollback needs no recovery key", async (t) => {
   await cluster.waitForHealth();
 });
 
+async function applying(...words) {
+  const file = parse(await cairnctl("export"));
+  file.settings.machine.kernel_arguments = words;
+  return cluster.cairnctl("apply", "-f", await scratchFile("cluster.yaml", stringify(file)), "--yes");
+}
+
 await t.test("arguments with which the machine cannot boot fall back to the earlier ones", async (t) => {
-  t.match(await setArguments("module_blacklist=erofs"), { code: 1, stderr: /did not come up with these.*taken back/s });
+  t.match(await applying("module_blacklist=erofs"), { code: 1, stderr: /did not come up with these.*taken back/s });
   await cluster.waitForHealth();
   t.match(await commandLine(), /^(?!.*module_blacklist).* mitigations=off/);
 });
