@@ -5,6 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { componentsOf } from "../lib/bundle/components.ts";
 import { CHUNK_BYTES, signedHeader } from "../lib/bundle/format.ts";
 import { SLOT_A } from "../lib/formats/disk-layout.ts";
+import type { Init } from "../lib/formats/protobuf.ts";
 import { credentialsInKernel } from "../lib/pki/boot-policy.ts";
 import type { KeyPair } from "../lib/pki/identity.ts";
 import type { BundleChunk } from "../proto/generated/index.ts";
@@ -17,6 +18,8 @@ import { type Job, run } from "./programs.ts";
  * search. It saves 3% over level 10 in four times its time.
  */
 const LEVEL = ["-10", "--zstd=minMatch=3,strategy=7,searchLog=1,targetLength=12,chainLog=20,hashLog=20"];
+/** The manifest has a digest of each frame, so its own checksum would only cost the node time. */
+export const ZSTD = [...LEVEL, "--single-thread", "--no-check", "--quiet"];
 
 interface Extent {
   path: string;
@@ -55,15 +58,14 @@ async function pack(extent: Extent, directory: string, earlier: string, { signal
   } finally {
     await file.close();
   }
-  // The manifest has a digest of each frame, so its own checksum would only cost the node time.
-  const zstd = ["zstd", ...LEVEL, "--single-thread", "--no-check", "--quiet", "--force", "--rm"];
+  const zstd = ["zstd", ...ZSTD, "--force", "--rm"];
   const sharing = ["--no-run-if-empty", "--max-args=2", `--max-procs=${availableParallelism()}`];
   await run("xargs", [...sharing, ...zstd], { cwd: directory, input: [...fresh].join("\n"), signal });
   return chunks;
 }
 
-async function describe(chunks: readonly PackedChunk[]): Promise<BundleChunk[]> {
-  const described: BundleChunk[] = [];
+async function describe(chunks: readonly PackedChunk[]): Promise<Init<BundleChunk>[]> {
+  const described: Init<BundleChunk>[] = [];
   for (const { path, size } of chunks) {
     const packed = await readFile(path);
     described.push({ size, packedSize: packed.length, sha256: Buffer.from(sha256(packed), "hex") });

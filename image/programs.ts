@@ -18,7 +18,11 @@ export interface RunOptions {
 }
 
 /** Runs a program of the build host to its end and returns what it printed. */
-export function run(program: string, args: readonly string[], options: RunOptions = {}): Promise<string> {
+export async function run(program: string, args: readonly string[], options: RunOptions = {}): Promise<string> {
+  return (await runForBytes(program, args, options)).toString();
+}
+
+export function runForBytes(program: string, args: readonly string[], options: RunOptions): Promise<Buffer> {
   const { signal, cwd, env, input, descriptor } = options;
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
@@ -43,7 +47,7 @@ export function run(program: string, args: readonly string[], options: RunOption
     });
     child.on("close", (status, killer) => {
       if (signal?.aborted) return reject(signal.reason);
-      if (status === 0) return resolve(Buffer.concat(output).toString());
+      if (status === 0) return resolve(Buffer.concat(output));
       const said = Buffer.concat(errors.length > 0 ? errors : output).toString();
       const tail = said.trim().split("\n").slice(-12).join("\n");
       reject(new Error(`${basename(program)} failed (${killer ?? `exit status ${status}`}):\n${tail}`));

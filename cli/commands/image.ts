@@ -30,6 +30,12 @@ interface BuildFlags {
   secureBoot?: boolean;
 }
 
+interface ExportFlags extends OutputOptions {
+  out?: string;
+  signingKey?: string;
+  deltaFrom?: string;
+}
+
 interface WriteFlags extends OutputOptions {
   params: string;
   image?: string;
@@ -75,14 +81,20 @@ async function buildFromSource(
   return { ...image, savedBytes: await (await import("../../image/saving.ts")).reportSaving(options, plugin) };
 }
 
-async function build(flags: BuildFlags & OutputOptions & { out?: string; signingKey?: string }): Promise<void> {
+async function checkDeltaBase(path: string): Promise<void> {
+  const { deltaFrom } = await (await import("../operations/bundle-upload.ts")).checkBundle(path, "Nothing was built.");
+  if (deltaFrom) throw new UsageError(`${path} is itself a delta. Give --delta-from a .bundle file.`);
+}
+
+async function build(flags: BuildFlags & ExportFlags): Promise<void> {
+  if (flags.deltaFrom !== undefined) await checkDeltaBase(flags.deltaFrom);
   const { exportImage } = await import("../../image/export.ts");
   const directory = resolve(flags.out ?? join(cacheDirectory(), "images"));
   const { ownSigningKey, readSigningKey } = await import("../contexts/signing-key.ts");
   const signer = await (flags.signingKey === undefined ? ownSigningKey() : readSigningKey(flags.signingKey));
   const { files, savedBytes } = await asJob(async (job) => {
     const image = await buildFromSource(flags, job, signer);
-    return { files: await exportImage(image, signer, directory, job), savedBytes: image.savedBytes };
+    return { files: await exportImage(image, signer, directory, job, flags.deltaFrom), savedBytes: image.savedBytes };
   });
   const result = { ...files, signedBy: Buffer.from(signer.publicKey).toString("base64") };
   show(flags.output, { ...result, ...(savedBytes && { savedBytes }) }, () => table(Object.entries(result)));
@@ -169,6 +181,7 @@ export async function addImageCommands(program: Command): Promise<void> {
       "add all the firmware of a Debian package, such as firmware-myricom; may be repeated",
       (value, earlier: string[] = []) => [...earlier, value],
     )
+    .option("--delta-from <bundle>", "also write a small update for nodes that run this bundle")
     .option("--out <directory>", "where to put the files (default: the cache directory)")
     .option(
       "--signing-key <file>",

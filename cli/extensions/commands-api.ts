@@ -7,7 +7,7 @@ export { printable } from "../../lib/text/text.ts";
 export type { Context } from "../contexts/context-file.ts";
 export { addonSigner } from "../operations/addon-signer.ts";
 export { checkClusterUpdate } from "../operations/bundle-compatibility.ts";
-export { checkBundle, uploading } from "../operations/bundle-upload.ts";
+export { checkBundle, uploading, withBundle } from "../operations/bundle-upload.ts";
 export { download } from "../output/downloads.ts";
 export { formatDuration, parseDuration } from "../output/duration.ts";
 export { formatTime, toJson } from "../output/messages.ts";

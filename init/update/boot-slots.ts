@@ -92,6 +92,11 @@ export class BootSlots {
     this.#publish();
   }
 
+  /** The kernel image in a slot's entry. */
+  kernelOf(slot: SlotName): Promise<Buffer> {
+    return this.#esp.use("read", (top) => readFile(join(top, ENTRY_DIRECTORY, this.#existing(slot).file)));
+  }
+
   /** Makes the idle slot unbootable, as it must be before a byte of it is overwritten. */
   async beginUpdate(scope: Scope, version: string): Promise<void> {
     await this.#repair(scope);

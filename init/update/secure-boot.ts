@@ -10,8 +10,6 @@ import {
   SIGNED_ESP_FILES,
 } from "../../lib/formats/disk-setup.ts";
 import { sameBytes } from "../../lib/formats/protobuf.ts";
-import { ENTRY_DIRECTORY } from "../../lib/formats/slot-entries.ts";
-import { credentialsInKernel } from "../../lib/pki/boot-policy.ts";
 import { fingerprint } from "../../lib/pki/certificates.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { until } from "../runtime/value.ts";
@@ -47,12 +45,6 @@ export class SignedSystem {
     const signer = certificate?.length ? `is signed with the certificate ${fingerprint(certificate)}` : "is not signed";
     const remedy = `build it with "cairnctl image build --secure-boot" and the certificate ${fingerprint(this.#certificate)}`;
     return `this node enforces Secure Boot, and version ${version} ${signer}; ${remedy}`;
-  }
-
-  /** The certificate of the kernel in an entry's file, if that is signed. */
-  async certificateOf(entry: string): Promise<Uint8Array | undefined> {
-    const kernel = await this.#esp.use("read", (top) => readFile(join(top, ENTRY_DIRECTORY, entry)));
-    return credentialsInKernel(kernel)?.certificate;
   }
 
   /** Takes the keys off the ESP before the machine boots a kernel that it could not start once it had enrolled them. */

@@ -3,17 +3,18 @@
 // kept.
 
 import type { Components } from "../../lib/bundle/components.ts";
-import { checkFit, openBundle } from "../../lib/bundle/reader.ts";
+import { checkFit, hasDigest, openBundle, refusal } from "../../lib/bundle/reader.ts";
 import { incompatible } from "../../lib/bundle/version-skew.ts";
 import type { SlotName } from "../../lib/formats/slot-entries.ts";
+import { credentialsInKernel } from "../../lib/pki/boot-policy.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
-import type { SlotChange } from "../../proto/generated/index.ts";
+import type { DeltaBase, SlotChange } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { BootSlots } from "./boot-slots.ts";
 import type { SignedSystem } from "./secure-boot.ts";
 import { isOnTrial, noSlots, whyNoRollback, whyNoUpdate } from "./slot-states.ts";
-import { type Unpack, writeSlot } from "./slot-writer.ts";
+import { type RunningSystem, type Unpack, writeSlot } from "./slot-writer.ts";
 
 export interface UpdaterParts {
   /** Undefined in a sandbox. */
@@ -63,11 +64,12 @@ export class Updater {
       const { version, components, secureBootCertificate } = bundle.manifest;
       refuseIf(this.#parts.signed?.whyRefused(version, secureBootCertificate));
       await this.#checkCompatible(version, components);
+      const base = bundle.manifest.base ? await this.#checkBase(slots, bundle.manifest.base) : undefined;
 
       scope.log.info(`writing version ${version} to slot ${slots.idleSlot}`);
       this.#stagedFor = undefined;
       await slots.beginUpdate(scope, version);
-      await slots.storeKernel(await writeSlot(bundle, this.#parts.deviceOf(slots.idleSlot), this.#parts.unpack));
+      await slots.storeKernel(await writeSlot(bundle, this.#parts.deviceOf(slots.idleSlot), this.#parts.unpack, base));
       this.#stagedFor = ticket;
       scope.log.info(`version ${version} is written`);
     });
@@ -117,11 +119,18 @@ export class Updater {
     if (problem) throw incompatible(version, problem);
   }
 
+  async #checkBase(slots: BootSlots, { version, kernelSha256 }: DeltaBase): Promise<RunningSystem> {
+    const kernel = await slots.kernelOf(slots.runningSlot);
+    if (await hasDigest(kernel, kernelSha256)) return { kernel, device: this.#parts.deviceOf(slots.runningSlot) };
+    const running = slots.running?.version === version ? "another build of it" : `version ${slots.running?.version}`;
+    throw refusal(`it is a delta from version ${version}, and this node runs ${running}; use the .bundle file`);
+  }
+
   /** Throws if Secure Boot would not start the idle slot. */
-  async #prepareFirmware({ idle }: BootSlots): Promise<void> {
-    const { signed } = this.#parts;
+  async #prepareFirmware(slots: BootSlots): Promise<void> {
+    const [{ signed }, { idle }] = [this.#parts, slots];
     if (!signed || !idle) return;
-    const certificate = await signed.certificateOf(idle.file);
+    const certificate = credentialsInKernel(await slots.kernelOf(slots.idleSlot))?.certificate;
     refuseIf(signed.whyRefused(idle.version, certificate));
     await signed.leaveFor(certificate);
   }

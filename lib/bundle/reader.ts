@@ -13,6 +13,7 @@ import { excerpt, printable } from "../text/text.ts";
 import { componentFaults } from "./components.ts";
 import {
   CHUNK_BYTES,
+  DELTA_FORMAT,
   FORMAT,
   MAGIC,
   MAX_HEADER_BYTES,
@@ -25,6 +26,8 @@ export interface VerifiedChunk {
   readonly part: "system" | "kernel";
   readonly size: number;
   readonly packed: Buffer;
+  /** Empty unless the bundle is a delta. */
+  readonly contentSha256: Uint8Array;
 }
 
 /** A bundle whose manifest is valid and signed by `publicKey`. `checkFit` decides whether to trust that key. */
@@ -41,6 +44,11 @@ export interface Bundle {
 
 export function refusal(cause: string): RpcError {
   return new RpcError(Code.INVALID_ARGUMENT, `the bundle is refused: ${cause}`);
+}
+
+/** Unlike createHash, this works off the event loop. */
+export async function hasDigest(bytes: Uint8Array, sha256: Uint8Array): Promise<boolean> {
+  return sameBytes(new Uint8Array(await webcrypto.subtle.digest("SHA-256", bytes)), sha256);
 }
 
 /** Cuts a stream of pieces of any size into those that are asked for. */
@@ -84,8 +92,9 @@ function decode<T>(codec: Codec<T>, bytes: Uint8Array): T {
 const total = (chunks: readonly BundleChunk[], field: "size" | "packedSize"): number =>
   chunks.reduce((sum, chunk) => sum + chunk[field], 0);
 
-function checkManifest({ version, system, kernel, components }: BundleManifest): void {
-  if (!VERSION_PATTERN.test(version)) throw refusal(`"${printable(excerpt(version))}" is not a version`);
+function checkManifest({ version, system, kernel, components, base }: BundleManifest): void {
+  for (const name of base ? [version, base.version] : [version])
+    if (!VERSION_PATTERN.test(name)) throw refusal(`"${printable(excerpt(name))}" is not a version`);
   const [fault] = componentFaults(components);
   if (fault) throw refusal(`its ${fault}`);
   for (const [part, chunks, limit] of [
@@ -108,15 +117,14 @@ async function* readChunks(source: Cutter, { system, kernel }: BundleManifest): 
     ["system", system],
     ["kernel", kernel],
   ] as const) {
-    for (const { size, packedSize, sha256 } of chunks) {
+    for (const { size, packedSize, sha256, contentSha256 } of chunks) {
       const start = source.position;
       const packed = await source.take(packedSize);
       if (packed.length < packedSize) throw refusal(`it is truncated: it has ${source.position} of ${whole} bytes`);
-      // Unlike createHash, this works off the event loop.
-      if (!sameBytes(new Uint8Array(await webcrypto.subtle.digest("SHA-256", packed)), sha256)) {
+      if (!(await hasDigest(packed, sha256))) {
         throw refusal(`it has been altered: bytes ${start} to ${source.position} do not have their signed digest`);
       }
-      yield { part, size, packed };
+      yield { part, size, packed, contentSha256 };
     }
   }
   if ((await source.take(1)).length > 0) throw refusal(`it is too large: it goes on past its signed ${whole} bytes`);
@@ -132,7 +140,8 @@ export async function openBundle(pieces: AsyncIterable<Uint8Array>): Promise<Bun
   }
   if (preamble.length < PREAMBLE_BYTES) throw refusal("it is truncated within its header");
   const [format, length] = [preamble.readUInt32BE(MAGIC.length), preamble.readUInt32BE(MAGIC.length + 4)];
-  if (format !== FORMAT) throw refusal(`it has format ${format}, and this version of Cairn reads format ${FORMAT}`);
+  if (format !== FORMAT && format !== DELTA_FORMAT)
+    throw refusal(`it has format ${format}, and this version of Cairn reads formats ${FORMAT} and ${DELTA_FORMAT}`);
   if (length > MAX_HEADER_BYTES) throw refusal(`it is too large: its header is over ${MAX_HEADER_BYTES} bytes`);
   const encoded = await source.take(length);
   if (encoded.length < length) throw refusal("it is truncated within its header");
@@ -141,7 +150,7 @@ export async function openBundle(pieces: AsyncIterable<Uint8Array>): Promise<Bun
   if (signature.length === 0) throw refusal("it is not signed");
   const key =
     isSoundPublicKey(publicKey) && createPublicKey({ key: publicKeyInfo(publicKey), format: "der", type: "spki" });
-  if (!key || !verify(null, signedBytes(signed), key, signature)) {
+  if (!key || !verify(null, signedBytes(signed, format), key, signature)) {
     throw refusal("it has been altered: its signature does not match its manifest");
   }
   const manifest = decode(BundleManifest, signed);

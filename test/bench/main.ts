@@ -3,6 +3,7 @@ import { parseArgs } from "node:util";
 import { addressMove } from "./address-move.ts";
 import { backup } from "./backup.ts";
 import { boot } from "./boot.ts";
+import { delta } from "./delta.ts";
 import { dns } from "./dns.ts";
 import { failover } from "./failover.ts";
 import { type Benchmark, formatRow, HEADER } from "./figures.ts";
@@ -26,6 +27,7 @@ const BENCHMARKS: Record<string, Benchmark> = {
   "node-list": nodeList,
   backup,
   transfer,
+  delta,
   scale,
   dns,
   "network-policy": networkPolicy,

@@ -1,11 +1,11 @@
-import { writeFile } from "node:fs/promises";
+import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import t from "tap";
 import { ownSigningKey } from "../../cli/contexts/signing-key.ts";
 import { smallBundle } from "../harness/bundles.ts";
 import { startCluster } from "../harness/cluster.ts";
 import { scratch } from "../harness/machines.ts";
-import { bundleWith } from "../harness/versions.ts";
+import { bundleWith, deltaBetween } from "../harness/versions.ts";
 
 const cluster = await startCluster(t);
 const bundle = join(scratch, "2.bundle");
@@ -38,6 +38,21 @@ t.test("a node tells its programs' own versions, and a rollout that etcd would n
     code: 1,
     stderr: `version 2 is refused: m1 would go from etcd ${etcd} to 3.99.0, and etcd cannot skip`,
   });
+});
+
+t.test("a delta from a version that a node does not run gives way to the bundle beside it", async (t) => {
+  const next = join(scratch, "3.bundle");
+  await writeFile(
+    next,
+    smallBundle(await ownSigningKey(), (manifest) => ({ ...manifest, version: "3" })),
+  );
+  const delta = await deltaBetween(bundle, next);
+  t.match(await cluster.cairnctl("cluster", "update", delta), {
+    stderr: /Sending \S+3\.bundle instead, because .* a delta from version 2, and m1.* runs version .*no A\/B slots/s,
+  });
+  await rm(next);
+  t.match(await cluster.cairnctl("cluster", "update", delta), { code: 1, stderr: /use the \.bundle file\n$/ });
+  t.match(await cluster.cairnctl("image", "build", "--delta-from", delta), { code: 2, stderr: /is itself a delta/ });
 });
 
 t.test("what is no bundle is refused before anything is sent", async (t) => {

@@ -15,9 +15,13 @@ const zstd = (input: Buffer | string, ...flags: string[]): Buffer => execFileSyn
 /** The host's Node may have no Zstandard of its own. */
 export const unpackWithProgram = async (packed: Buffer): Promise<Buffer> => zstd(packed, "-d");
 
-/** `change` may alter the manifest before it is signed. */
-export function smallBundle(keys: KeyPair, change: (manifest) => Init<BundleManifest> = (same) => same): Buffer {
-  const packed = [...SYSTEM, KERNEL].map((text) => ({ size: text.length, bytes: zstd(text) }));
+/** `change` may alter the manifest before it is signed. The last of `contents` is the kernel. */
+export function smallBundle(
+  keys: KeyPair,
+  change: (manifest) => Init<BundleManifest> = (same) => same,
+  contents: readonly (string | Buffer)[] = [...SYSTEM, KERNEL],
+): Buffer {
+  const packed = contents.map((text) => ({ size: text.length, bytes: zstd(text) }));
   const chunks = packed.map(({ size, bytes }) => {
     return { size, packedSize: bytes.length, sha256: createHash("sha256").update(bytes).digest() };
   });

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { ownSigningKey } from "../../cli/contexts/signing-key.ts";
 import { buildImage } from "../../image/build.ts";
 import { writeBundle } from "../../image/bundle.ts";
+import { writeDelta } from "../../image/delta.ts";
 import type { Signer } from "../../image/signing.ts";
 import { openBundle } from "../../lib/bundle/reader.ts";
 import { smallBundle } from "./bundles.ts";
@@ -34,6 +35,13 @@ export async function bundleOf(version: string, program?: string, signer?: Signe
   if (init) await writeFile(init, program);
   await writeBundle(await buildImage({ ...job, version, init, without, signer }), await ownSigningKey(), path, job);
   return path;
+}
+
+/** The path of a delta between two bundles, beside the second. */
+export async function deltaBetween(base: string, target: string): Promise<string> {
+  const output = target.replace(/bundle$/, "delta");
+  await writeDelta({ base, target, output }, await ownSigningKey(), { onProgress() {} });
+  return output;
 }
 
 /** The path of a small bundle that test clusters trust, and that claims to have these components. */

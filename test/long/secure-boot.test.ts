@@ -1,5 +1,5 @@
 // One QEMU machine under Secure Boot. Each test builds on those before it.
-import { readFile, rename, writeFile } from "node:fs/promises";
+import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import t from "tap";
 import { parse, stringify } from "yaml";
@@ -21,7 +21,7 @@ import {
   OUTCOME,
   turnSecureBootOff,
 } from "../harness/secure-boot.ts";
-import { bundleOf, bundleWith, VERSION_1 } from "../harness/versions.ts";
+import { bundleOf, bundleWith, deltaBetween, VERSION_1 } from "../harness/versions.ts";
 
 const signer = await ownSigner();
 const cluster = await startCluster(t, { ...VERSION_1, signer, machine: { tpm: true } });
@@ -59,10 +59,13 @@ await t.test("signed kernel arguments are tried without the recovery key", async
   await cluster.waitForHealth();
 });
 
-await t.test("an update needs no recovery key and keeps the arguments, and an unsigned one is refused", async (t) => {
+await t.test("a delta needs no recovery key and keeps the arguments, and an unsigned update is refused", async (t) => {
   const refused = await cluster.cairnctl("node", "update", "m1", await bundleWith((await status()).components));
   t.match(refused, { code: 1, stderr: /enforces Secure Boot, and version 2 is not signed/ });
-  await cairnctl("node", "update", "m1", await bundleOf("2", undefined, signer), "--wait", "15m");
+  const [one, two] = [await bundleOf("1", undefined, signer), await bundleOf("2", undefined, signer)];
+  const delta = await deltaBetween(one, two);
+  await rm(two);
+  await cairnctl("cluster", "update", delta, "--wait", "15m");
   t.has(await status(), { version: "2", secureBoot: BOUND });
   t.match(await commandLine(), /^(?!.*cairn\.trial).* mitigations=off/);
 });

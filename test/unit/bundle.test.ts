@@ -35,7 +35,7 @@ t.test("a bad bundle is refused with its cause", async (t) => {
   for (const [bytes, message] of [
     [Buffer.alloc(0), /empty/],
     [Buffer.from("QFI\xfb and the rest of a disk image"), /not a Cairn update bundle/],
-    [withNumbers(2, 0), /has format 2/],
+    [withNumbers(3, 0), /has format 3/],
     [withNumbers(1, 2 ** 31), /too large: its header/],
     [encodeHeader({ manifest: BundleManifest.encode({ version: "2" }) }), /not signed/],
     [smallBundle(generateKeyPair()), /not among the cluster's update_config.trusted_keys/],

@@ -1,13 +1,16 @@
 // Updates, trials and rollbacks, with a directory for the ESP and files for the slots.
+import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
+import { writeDelta } from "../../image/delta.ts";
 import { Value } from "../../init/runtime/value.ts";
 import { Esp } from "../../init/storage/esp.ts";
 import { BootSlots } from "../../init/update/boot-slots.ts";
 import { explainLostTrial } from "../../init/update/lost-trial.ts";
 import { runTrial, whatLacks } from "../../init/update/trial.ts";
 import { Updater } from "../../init/update/updater.ts";
+import { FORMAT, MAGIC } from "../../lib/bundle/format.ts";
 import { ENTRY_DIRECTORY, entryName, parseEntryName } from "../../lib/formats/slot-entries.ts";
 import { generateKeyPair } from "../../lib/pki/identity.ts";
 import { Code } from "../../lib/rpc/status.ts";
@@ -89,6 +92,57 @@ t.test("a bundle that is refused by its manifest costs nothing, not even the way
   await t.rejects(machine.updater.rollBack("me", "an earlier boot"), { code: Code.ABORTED });
   t.match(await machine.updater.rollBack("me"), { slot: "a", version: "1" });
   t.same(machine.entries(), ["cairn-2-b-2.efi", "cairn-3-a-1.efi"]);
+});
+
+/** A machine that runs the first of these contents, and a delta from those to the second. */
+async function machineWithDelta(t, before, after) {
+  const machine = machineWith(t, TWO_GOOD);
+  const [base, target, output] = ["base", "target", "output"].map((name) => join(t.testdirName, name));
+  writeFileSync(base, smallBundle(keys, undefined, before));
+  writeFileSync(
+    target,
+    smallBundle(keys, (manifest) => ({ ...manifest, version: "3" }), after),
+  );
+  await writeDelta({ base, target, output }, keys, { onProgress: quiet });
+  writeFileSync(join(t.testdirName, "b"), Buffer.concat(before.slice(0, -1)));
+  writeFileSync(join(machine.directory, TWO_GOOD[1]), before.at(-1));
+  await machine.load();
+  const delta = readFileSync(output);
+  return { ...machine, delta, stage: (bytes = delta) => machine.updater.stage(scope, "mine", inPieces(bytes)) };
+}
+
+/** Each letter stands for one block that does not compress. */
+const blocks = (letters, tail = "") =>
+  Buffer.concat([
+    ...[...letters].map((letter) => createHash("shake128", { outputLength: 4096 }).update(letter).digest()),
+    Buffer.from(tail),
+  ]);
+const BEFORE = [blocks("abcd"), blocks("efg", "end"), blocks("klm", "end")];
+const AFTER = [blocks("aXbc"), blocks("dgfeaa", "end"), blocks("kYm", "another end")];
+
+t.test("a delta has only the new blocks, wherever the others have moved, and makes the whole version", async (t) => {
+  const machine = await machineWithDelta(t, BEFORE, AFTER);
+  t.equal(Math.floor(machine.delta.length / 4096), 2);
+  await machine.stage();
+  t.ok(readFileSync(join(t.testdirName, "a")).equals(Buffer.concat(AFTER.slice(0, -1))));
+  t.ok(readFileSync(join(machine.directory, "cairn-3-a-3.partial")).equals(AFTER.at(-1)));
+});
+
+t.test("a delta for another build, or one that passes for a bundle, is refused and costs nothing", async (t) => {
+  const machine = await machineWithDelta(t, BEFORE, AFTER);
+  const relabelled = Buffer.from(machine.delta).fill(FORMAT, MAGIC.length + 3, MAGIC.length + 4);
+  await t.rejects(machine.stage(relabelled), /its signature does not match/);
+  writeFileSync(join(machine.directory, TWO_GOOD[1]), "another kernel");
+  const message = /a delta from version 2, and this node runs another build of it; use the \.bundle/;
+  await t.rejects(machine.stage(), { code: Code.INVALID_ARGUMENT, message });
+  t.same([machine.entries(), machine.read("a")], [TWO_GOOD, "old"]);
+});
+
+t.test("a delta does not carry damage over from the running slot", async (t) => {
+  const machine = await machineWithDelta(t, BEFORE, AFTER);
+  writeFileSync(join(t.testdirName, "b"), blocks("abcdeZg", "end"));
+  await t.rejects(machine.stage(), { code: Code.INVALID_ARGUMENT, message: /does not make what was signed/ });
+  await t.rejects(machine.updater.activate("mine", "me"), { code: Code.NOT_FOUND });
 });
 
 const refuseEtcd = async ({ etcd }) => `etcd ${etcd} will not do`;

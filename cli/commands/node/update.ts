@@ -48,18 +48,22 @@ async function awaitOutcome(target: Target, change: SlotChange, { wait, output }
 }
 
 async function update(target: Target, path: string, flags: WaitFlags): Promise<void> {
-  const { checkBundle, uploading } = await import("../../operations/bundle-upload.ts");
-  const bundle = await checkBundle(path);
-  await checkNodeUpdate(await versionRules(), target, bundle);
-  await warnOfLostQuorum(target);
+  const { uploading, withBundle } = await import("../../operations/bundle-upload.ts");
   const advice = `Unless "cairnctl node describe ${target.hostname}" shows it rebooting, it keeps its version, but may have lost the one in its idle slot: run this command again.`;
-  const sending = uploading(bundle, "Finishing the slot", (pieces) =>
-    upload(target.caller, NodeUpdateRpc.installUpdate, joinUpload({ nodeId: target.id }, pieces)),
-  ).catch((error: unknown) => {
-    if (!failedWith(error, Code.UNAVAILABLE)) throw error;
-    throw new Error(`The update was cut off: ${messageOf(error)}\n"cairnctl node describe" shows what the slots hold.`);
+  const change = await withBundle(path, async (bundle) => {
+    await checkNodeUpdate(await versionRules(), target, bundle);
+    await warnOfLostQuorum(target);
+    const sending = uploading(bundle, "Finishing the slot", (pieces) =>
+      upload(target.caller, NodeUpdateRpc.installUpdate, joinUpload({ nodeId: target.id }, pieces)),
+    ).catch((error: unknown) => {
+      if (!failedWith(error, Code.UNAVAILABLE)) throw error;
+      throw new Error(
+        `The update was cut off: ${messageOf(error)}\n"cairnctl node describe" shows what the slots hold.`,
+      );
+    });
+    return explainingInterrupt(advice, () => sending);
   });
-  await awaitOutcome(target, await explainingInterrupt(advice, () => sending), flags);
+  await awaitOutcome(target, change, flags);
 }
 
 async function rollback(target: Target, flags: WaitFlags): Promise<void> {

@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   type CommandTools,
-  checkBundle,
   checkClusterUpdate,
   commandGroup,
   explainingInterrupt,
@@ -18,6 +17,7 @@ import {
   UsageError,
   uploading,
   waitOption,
+  withBundle,
   withSession,
 } from "cairn-os/plugin/commands";
 import { ClusterUpdateRpc, Rollout, RolloutPhase, RolloutState } from "cairn-os/plugin/messages";
@@ -108,16 +108,17 @@ async function start(
   { versionRules, updateWarnings }: CommandTools,
 ): Promise<void> {
   const { maxUnavailable } = flags;
-  const bundle = await checkBundle(path);
-  await checkClusterUpdate(await versionRules(), session.client, bundle);
-  for (const warning of await updateWarnings(session.client, bundle.components)) progress(`Warning: ${warning}.`);
   const advice =
     'Unless "cairnctl cluster update status" shows that it has begun, no node is changed: run this command again.';
-  const rollout = await explainingInterrupt(advice, async () => {
-    const { rolloutId } = await uploading(bundle, "Copying it to the other control-plane nodes", (pieces) =>
-      upload(session.client, ClusterUpdateRpc.uploadBundle, joinUpload({}, pieces)),
-    );
-    return session.client.unary(ClusterUpdateRpc.startRollout, { rolloutId, maxUnavailable });
+  const rollout = await withBundle(path, async (bundle) => {
+    await checkClusterUpdate(await versionRules(), session.client, bundle);
+    for (const warning of await updateWarnings(session.client, bundle.components)) progress(`Warning: ${warning}.`);
+    return explainingInterrupt(advice, async () => {
+      const { rolloutId } = await uploading(bundle, "Copying it to the other control-plane nodes", (pieces) =>
+        upload(session.client, ClusterUpdateRpc.uploadBundle, joinUpload({}, pieces)),
+      );
+      return session.client.unary(ClusterUpdateRpc.startRollout, { rolloutId, maxUnavailable });
+    });
   });
   progress('The cluster now updates itself, with or without this command. "cairnctl cluster update watch" follows it.');
   return flags.wait === false ? print(rollout, flags) : watch(session, flags);
