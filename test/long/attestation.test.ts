@@ -8,7 +8,7 @@ import { outputOf, startCluster } from "../harness/cluster.ts";
 import { scratch, waitFor } from "../harness/machines.ts";
 import { BOOT_MS, bootAfter } from "../harness/secure-boot.ts";
 
-// The leader has neither Secure Boot nor a TPM, and so boots sooner.
+// The leader has no TPM, and firmware that does not protect its keys, and so boots sooner.
 const cluster = await startCluster(t, { driver: "qemu", signer: await ownSigner(), machine: { secureBoot: false } });
 const { local } = cluster;
 const cairnctl = (...args) => outputOf(cluster.cairnctl(...args));
@@ -50,7 +50,7 @@ await t.test(
     });
     t.match(
       await cairnctl("cluster", "health"),
-      /Secure Boot is on for 1 of its nodes.*Warning: m1: Secure Boot is off/s,
+      /Secure Boot is on for 2 of its nodes.*Warning: m1: the disk's key is not bound.*m1: it has not attested/s,
     );
   },
 );
