@@ -111,6 +111,10 @@ function checkManifest({ version, system, kernel, components, base }: BundleMani
   }
 }
 
+/** The bytes that the whole bundle takes. */
+export const lengthOf = ({ header, manifest }: Bundle): number =>
+  header.length + total([...manifest.system, ...manifest.kernel], "packedSize");
+
 async function* readChunks(source: Cutter, { system, kernel }: BundleManifest): AsyncGenerator<VerifiedChunk> {
   const whole = source.position + total([...system, ...kernel], "packedSize");
   for (const [part, chunks] of [

@@ -45,10 +45,11 @@ export class Controls {
     const { store, bundles } = this.#parts;
     checkMaxUnavailable(maxUnavailable);
     if (store.record.get()?.id === id) return this.get();
-    const { version, components } = await bundles.manifestOf(id, call.signal).catch((error: unknown) => {
+    const { manifest } = await bundles.describe(id, call.signal).catch((error: unknown) => {
       if (!failedWith(error, Code.UNAVAILABLE)) throw error;
       throw new RpcError(Code.FAILED_PRECONDITION, `${error.message}. Upload it again`);
     });
+    const { version, components } = manifest;
     const rules = await this.#parts.host.versionRules();
     await store.amend(authorOf(call), (present) => {
       if (present?.id === id) return undefined;

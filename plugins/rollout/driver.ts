@@ -1,16 +1,16 @@
 import { changes, linked, Notifier, nextChange, type Scope, sleep } from "cairn-os/plugin";
-import type { ControlPlaneHost, PrivilegedNode } from "cairn-os/plugin/control-plane";
+import type { ControlPlaneHost, Peer, PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { calling } from "cairn-os/plugin/control-plane";
-import { RolloutBundlesRpc, type RolloutRecord, RolloutState, RolloutTargetRpc } from "cairn-os/plugin/messages";
-import { type Channel, Code, failedWith, upload } from "cairn-os/plugin/rpc";
+import { RolloutPhase, type RolloutRecord, RolloutState, RolloutTargetRpc } from "cairn-os/plugin/messages";
+import { type Channel, Code, failedWith } from "cairn-os/plugin/rpc";
 import { messageOf } from "cairn-os/plugin/text";
-import { joinUpload } from "cairn-os/plugin/updates";
 import type { Consensus } from "../consensus/api.ts";
 import { CURATOR, type Term } from "../curator/api.ts";
 import type { BundleStore } from "./bundle-store.ts";
+import { Delivery } from "./delivery.ts";
 import { Drains } from "./drains.ts";
 import { type Progress, participantsOf } from "./participants.ts";
-import { type Participant, plan, type Step } from "./plan.ts";
+import { type Participant, phaseOf, plan, type Step } from "./plan.ts";
 import { isOpen, isRunning, type RolloutStore } from "./rollout-store.ts";
 
 /** Health and quorum are checked this often, rather than at each of a large cluster's heartbeats. */
@@ -70,9 +70,10 @@ export class Driver {
       if (!rollout || !isOpen(rollout)) continue;
       // A write that is under way is cancelled when its rollout ends, but goes on during a pause.
       const open = linked(signal);
+      const delivery = this.#deliveryOf(scope, rollout);
       try {
         for (let now = record.get(); now?.id === rollout.id && isOpen(now); now = record.get()) {
-          await this.#advance(scope, now, open.signal);
+          await this.#advance(scope, now, delivery, open.signal);
           await nextChange(signal, [record, this.#advanced], LOOK_EVERY_MS);
         }
       } finally {
@@ -83,13 +84,13 @@ export class Driver {
     }
   }
 
-  async #advance(scope: Scope, rollout: RolloutRecord, signal: AbortSignal): Promise<void> {
+  async #advance(scope: Scope, rollout: RolloutRecord, delivery: Delivery, signal: AbortSignal): Promise<void> {
     const { version, maxUnavailable, state } = rollout;
     const voters = await this.#voters();
     const paused = state === RolloutState.ROLLOUT_STATE_PAUSED;
     const { steps, waitingFor } = plan({ version, maxUnavailable, paused, voters, nodes: this.participants() });
     this.#waitingFor = waitingFor;
-    for (const step of steps) await this.#take(scope, step, rollout, signal);
+    for (const step of steps) await this.#take(scope, step, rollout, delivery, signal);
   }
 
   /** Whether each voter answers. The map is empty if etcd cannot say, and then no member is rebooted. */
@@ -103,7 +104,13 @@ export class Driver {
     return new Map(await Promise.all(voters.map(ask)));
   }
 
-  async #take(scope: Scope, step: Step, rollout: RolloutRecord, signal: AbortSignal): Promise<void> {
+  async #take(
+    scope: Scope,
+    step: Step,
+    rollout: RolloutRecord,
+    delivery: Delivery,
+    signal: AbortSignal,
+  ): Promise<void> {
     if (step.action === "finish") return this.#close(rollout, RolloutState.ROLLOUT_STATE_DONE);
     const { node } = step;
     if (step.action === "halt") return this.#close(rollout, RolloutState.ROLLOUT_STATE_HALTED, step.because, node.id);
@@ -118,7 +125,7 @@ export class Driver {
     };
     if (step.action === "write") {
       this.#note(node, "writing");
-      void attempt(() => this.#write(node, rollout.id, signal).then(() => "written"));
+      void attempt(() => this.#call(node, (channel) => delivery.write(channel, node, signal)).then(() => "written"));
     } else if (step.action === "drain") {
       this.#note(node, "draining");
       void attempt(async () => ((await this.#drains.drain(signal, node, rollout.id)) ? "drained" : "written"));
@@ -134,18 +141,18 @@ export class Driver {
     }
   }
 
-  async #write(node: Participant, rolloutId: string, signal: AbortSignal): Promise<void> {
-    const { bundles } = this.#parts;
-    const request = { rolloutId, bootId: node.bootId };
-    if (!node.member) await bundles.obtain(rolloutId, signal);
-    const reading = linked(signal);
-    await this.#call(node, (channel) =>
-      node.member
-        ? channel.unary(RolloutBundlesRpc.stageHeldBundle, request, { signal })
-        : upload(channel, RolloutTargetRpc.stageUpdate, joinUpload(request, bundles.read(rolloutId, reading.signal)), {
-            signal,
-          }),
-    ).finally(() => reading.abort());
+  #deliveryOf(scope: Scope, { id: rolloutId, version }: RolloutRecord): Delivery {
+    const isUpdated = (node: Participant): boolean =>
+      node.inService && phaseOf(node, version) === RolloutPhase.ROLLOUT_PHASE_UPDATED;
+    return new Delivery({
+      rolloutId,
+      bundles: this.#parts.bundles,
+      updated: () =>
+        this.participants()
+          .filter(isUpdated)
+          .map((node) => this.#peerOf(node)),
+      warn: (message) => scope.log.warn(message),
+    });
   }
 
   /**
@@ -189,9 +196,12 @@ export class Driver {
     });
   }
 
-  #call<T>({ id }: Participant, work: (channel: Channel) => Promise<T>): Promise<T> {
-    const { node, term } = this.#parts;
-    return calling(node, { id, address: term.state.node(id)?.status?.externalAddress }, work);
+  #peerOf({ id }: Participant): Peer {
+    return { id, address: this.#parts.term.state.node(id)?.status?.externalAddress };
+  }
+
+  #call<T>(node: Participant, work: (channel: Channel) => Promise<T>): Promise<T> {
+    return calling(this.#parts.node, this.#peerOf(node), work);
   }
 
   #note({ id, bootId }: Pick<Participant, "id" | "bootId">, progress: Progress["progress"]): void {

@@ -1,7 +1,7 @@
 // Takes every node to a new version. This plugin is not a role: it runs wherever consensus does.
 // rollout.ts joins the parts. upload.ts and bundle-store.ts keep the bundle on the control plane. On the leader,
-// plan.ts decides the next steps, driver.ts and drains.ts carry them out, rollout-store.ts stores the decisions, and
-// controls.ts answers operators.
+// plan.ts decides the next steps, driver.ts, delivery.ts and drains.ts carry them out, rollout-store.ts stores the
+// decisions, and controls.ts answers operators.
 
 import { definePlugin, unrecordedCall } from "cairn-os/plugin";
 import { ControlPlaneHost, PrivilegedNode } from "cairn-os/plugin/control-plane";
@@ -16,5 +16,5 @@ export default definePlugin({
   events: Object.values(ClusterUpdateRpc).map(unrecordedCall),
   select: ({ roles }) => (roles.has(CONSENSUS_ROLE) ? true : undefined),
   start: async (scope, context) => (await import("./rollout.ts")).runRollouts(scope, context),
-  retire: async (_, { directories }) => (await import("./bundle-store.ts")).removeBundles(directories.persistent),
+  retire: async (_, { directories }) => (await import("cairn-os/plugin/updates")).removeCopies(directories.persistent),
 });

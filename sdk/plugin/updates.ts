@@ -1,8 +1,9 @@
 // cairn-os/plugin/updates: update bundles, and rules for changes of version.
 export { noSlots } from "../../init/update/slot-states.ts";
 export { type Components, componentFaults } from "../../lib/bundle/components.ts";
+export { hasCopy, readCopy, removeCopies, removeCopy, writeCopy } from "../../lib/bundle/copies.ts";
 export { dataOf, joinUpload, readPieces, splitUpload } from "../../lib/bundle/pieces.ts";
-export { type Bundle, checkFit, openBundle } from "../../lib/bundle/reader.ts";
+export { type Bundle, checkFit, lengthOf, openBundle } from "../../lib/bundle/reader.ts";
 export {
   type Installation,
   incompatible,

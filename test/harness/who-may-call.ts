@@ -111,6 +111,7 @@ export const WHO_MAY_CALL: Record<string, Record<string, string[]>> = {
     RedirectNode: ADMINS,
     AnnounceEpoch: NODES,
   },
+  "cairn.v1.BundleCache": { CacheBundle: NODES, StageCachedBundle: NODES, ReadCachedBundle: NODES },
   "cairn.v1.RolloutBundles": { HoldBundle: NODES, ReadBundle: NODES, StageHeldBundle: NODES },
   "cairn.v1.RolloutTarget": { StageUpdate: NODES, ActivateUpdate: NODES },
   "cairn.v1.Settings": {
