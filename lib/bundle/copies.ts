@@ -1,4 +1,4 @@
-// Keeps bundles in a directory of a node, each under the ID of its rollout.
+// Keeps bundles in a directory of a node, each under a UUID that its owner chooses.
 
 import { existsSync } from "node:fs";
 import { type FileHandle, readdir, rm } from "node:fs/promises";
@@ -8,10 +8,10 @@ import { Code, RpcError } from "../rpc/status.ts";
 import { readPieces } from "./pieces.ts";
 import type { Bundle } from "./reader.ts";
 
-const ROLLOUT_ID = /^[0-9a-f-]{36}$/;
+const UUID = /^[0-9a-f-]{36}$/;
 
 function pathOf(directory: string, id: string): string {
-  if (!ROLLOUT_ID.test(id)) throw new RpcError(Code.INVALID_ARGUMENT, "rollout_id is not the ID of a rollout");
+  if (!UUID.test(id)) throw new RpcError(Code.INVALID_ARGUMENT, "the ID is not a UUID");
   return join(directory, id);
 }
 
