@@ -106,7 +106,7 @@ function clientFlags(path: Paths, name: keyof typeof PORTS) {
     "authorization-kubeconfig": path(`${name}.kubeconfig`),
     "leader-elect-lease-duration": `${LEASE_SECONDS.duration}s`,
     "leader-elect-renew-deadline": `${LEASE_SECONDS.renewDeadline}s`,
-    "leader-elect-retry-period": `${LEASE_SECONDS.retryPeriod}s`,
+    "leader-elect-retry-period": `${LEASE_SECONDS.retryPeriod[name]}s`,
     "authentication-skip-lookup": true,
     "client-ca-file": path("ca.crt"),
   };

@@ -80,8 +80,9 @@ export async function runController(
     });
   }
   const api = { status, client, keys: keys.written };
-  const hasOtherControllers = (): boolean =>
-    place.members.get().some(({ nodeId, controller }) => controller && nodeId !== node.id);
+  const hasOtherControllers = derive(scope.signal, [place.members], () =>
+    place.members.get().some(({ nodeId, controller }) => controller && nodeId !== node.id),
+  );
   const elected = {
     view: node.view,
     path,
@@ -90,7 +91,9 @@ export async function runController(
     oomScore: OOM_SCORE,
     api,
     metricsReader: reader,
+    nodeId: node.id,
     hasOtherControllers,
+    isInQuorum: (id: string) => consensus.reachable(id),
   };
   for (const name of ELECTED) {
     const program = new ElectedProgram(scope, name, elected);

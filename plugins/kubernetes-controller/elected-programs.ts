@@ -1,6 +1,15 @@
 // The controller manager and the scheduler. Every controller runs both, and the holder of each one's lease acts.
 import { createSecureContext } from "node:tls";
-import { type Child, type Document, poll, type Scope, until, withDeadline, writeAtomically } from "cairn-os/plugin";
+import {
+  type Child,
+  type Document,
+  poll,
+  type Scope,
+  until,
+  type Watchable,
+  withDeadline,
+  writeAtomically,
+} from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { messageOf } from "cairn-os/plugin/text";
 import { checkHealth, type Identity, ignoring, readEndpoint, runProgram } from "../kubernetes-client/api.ts";
@@ -12,12 +21,13 @@ import type { ControllerKeys } from "./keys.ts";
 import { Lease } from "./lease.ts";
 import { restartAfter } from "./planned-restart.ts";
 import { schedulerConfiguration } from "./policies.ts";
+import { watchSchedulerLease } from "./scheduler-takeover.ts";
 import settings from "./settings.ts";
 
 const ARGUMENTS = { "controller-manager": controllerManagerArguments, scheduler: schedulerArguments };
 const ASK_MS = 3000;
 const RELEASE_MS = 15_000;
-/** A program that waits for a lease tries to take it every 4 to 9 s. */
+/** A program that waits for a lease tries to take it at least every 9 s. */
 const SUCCESSOR_MS = 10_000;
 const LOOK_AGAIN_MS = 250;
 
@@ -31,7 +41,9 @@ export interface ElectedOptions {
   readonly oomScore: number;
   readonly api: Pick<KubernetesApi, "status" | "client">;
   metricsReader(): Promise<Identity>;
-  hasOtherControllers(): boolean;
+  readonly nodeId: string;
+  readonly hasOtherControllers: Watchable<boolean>;
+  isInQuorum(nodeId: string): Promise<boolean>;
 }
 
 export class ElectedProgram {
@@ -67,7 +79,7 @@ export class ElectedProgram {
     if (!this.#options.api.status.get().ready) return;
     try {
       const held = await withDeadline(signal, RELEASE_MS, "its release", (limited) => this.#stopAndRelease(limited));
-      if (!held || !this.#options.hasOtherControllers()) return;
+      if (!held || !this.#options.hasOtherControllers.get()) return;
       await withDeadline(signal, SUCCESSOR_MS, "another controller to take it", async (limited) => {
         await poll(limited, LOOK_AGAIN_MS, async () => Boolean(await this.#lease.holder(limited)));
       });
@@ -121,11 +133,23 @@ export class ElectedProgram {
       const configuration = schedulerConfiguration(input.configuration, path("scheduler.kubeconfig"));
       await writeAtomically(path("scheduler.json"), JSON.stringify(configuration));
     }
-    return runProgram(scope, {
-      command: `kube-${this.#name}`,
-      args: ARGUMENTS[this.#name](path, input),
-      oomScore,
-      probe,
-    });
+    const args = ARGUMENTS[this.#name](path, input);
+    let pid: number | undefined;
+    const onStart = (started: number): void => {
+      pid = started;
+    };
+    const running = runProgram(scope, { command: `kube-${this.#name}`, args, oomScore, probe, onStart });
+    if (this.#name !== "scheduler") return running;
+    const successor = await Promise.race([running, this.#watchLease(scope)]);
+    // Left alone, it would go on until its renew deadline. On SIGTERM it would clear its successor's lease.
+    if (pid) process.kill(pid, "SIGKILL");
+    throw new Error(`${successor} has taken its lease`);
+  }
+
+  async #watchLease(scope: Scope): Promise<string> {
+    const { nodeId, api, hasOtherControllers, isInQuorum } = this.#options;
+    await until(scope.signal, hasOtherControllers, (has) => has);
+    const holderIfOwn = (signal: AbortSignal): Promise<string> => this.#holderIfOwn(signal);
+    return watchSchedulerLease(scope, { nodeId, api: api.client, holderIfOwn, isInQuorum });
   }
 }

@@ -1,8 +1,16 @@
 // The lease that decides which of the controllers' controller managers, or which of their schedulers, is active.
 import { ignoring, type KubernetesClient } from "../kubernetes-client/api.ts";
 
-/** These are twice the defaults, because a holder that misses its deadline exits, and a busy machine misses 10 s. */
-export const LEASE_SECONDS = { duration: 30, renewDeadline: 20, retryPeriod: 4 } as const;
+/**
+ * These are twice the defaults, because a holder that misses its deadline exits, and a busy machine misses 10 s. The
+ * scheduler keeps the default period, so that its silence is noticed soon.
+ */
+export const LEASE_SECONDS = {
+  duration: 30,
+  renewDeadline: 20,
+  retryPeriod: { "controller-manager": 4, scheduler: 2 },
+} as const;
+export const LEASES_PATH = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
 interface LeaseObject {
   readonly metadata: { readonly resourceVersion: string };
@@ -22,7 +30,7 @@ export class Lease {
   }
 
   get #path(): string {
-    return `/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/${this.#name}`;
+    return `${LEASES_PATH}/${this.#name}`;
   }
 
   /** Forgets the renewals seen so far. A new run of the program calls this, as they may have been the last run's. */

@@ -14,12 +14,14 @@ import { networkPolicy } from "./network-policy.ts";
 import { nodeList } from "./node-list.ts";
 import { roleChange, roleMemory } from "./role-change.ts";
 import { scale } from "./scale.ts";
+import { scheduling } from "./scheduling.ts";
 import { transfer } from "./transfer.ts";
 import { volume } from "./volume.ts";
 
 const BENCHMARKS: Record<string, Benchmark> = {
   boot,
   failover,
+  scheduling,
   "address-move": addressMove,
   "role-change": roleChange,
   "role-memory": roleMemory,

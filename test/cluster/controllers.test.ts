@@ -3,6 +3,7 @@ import t from "tap";
 import { outputOf, startCluster } from "../harness/cluster.ts";
 import { systemPod, useSystemNamespace } from "../harness/host-pods.ts";
 import { buildBusybox, isReady, Kubectl } from "../harness/kubernetes.ts";
+import { logText } from "../harness/logs.ts";
 import { pidOf } from "../harness/sandbox-insides.ts";
 
 const CONTROLLER = "kubernetes-controller";
@@ -103,4 +104,30 @@ await t.test("health fails while the holder of a lease is gone and the lease has
   await untilHealthSays(/controller-manager/);
   await cluster.waitForHealth();
   t.not((await holders())[0], gone);
+});
+
+await t.test("a scheduler whose node is cut off is replaced early, and stops when the node is back", async (t) => {
+  await cluster.setRoles(m2, { [CONTROLLER]: true });
+  await cluster.waitForHealth();
+  const scheduler = `role.${CONTROLLER}.scheduler`;
+  const named = async () => (await leases())[1].metadata.annotations?.["cairn.dev/holder"];
+  await kubectl.until("m1 to name itself", async () => (await named()) === `${(await holders())[1]} ${m1.nodeId}`);
+  const logOf = (node) => logText(cluster.channelTo(node), node.nodeId, scheduler);
+  const earlier = new Map([
+    [m1, await logOf(m1)],
+    [m2, await logOf(m2)],
+  ]);
+  const untilLogged = (node, pattern) =>
+    kubectl.until(`${node.name} to log ${pattern}`, async () =>
+      pattern.test((await logOf(node)).slice(earlier.get(node).length)),
+    );
+  await cluster.local.isolate(m1.name);
+  await untilLogged(m2, new RegExp(`ended the lease of ${m1.nodeId}.*acquired lease`, "s"));
+  const pid = await pidOf(cluster, m2, scheduler);
+  await cluster.local.heal(m1.name);
+  // On a slow machine the scheduler's own deadline can pass first.
+  await untilLogged(m1, /has taken its lease|failed to renew lease/);
+  await cluster.waitForHealth();
+  t.equal((await holdingNodes())[1], "m2");
+  t.equal(await pidOf(cluster, m2, scheduler), pid);
 });
