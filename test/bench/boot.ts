@@ -90,14 +90,14 @@ export async function boot(bench: Bench): Promise<Row[]> {
       unit: "s",
       samples: seconds.cairn,
       baseline: { name: "only Node and etcd", samples: seconds.bare },
-      target: 1.3,
+      target: 1.7,
     },
     {
       measure: "the same",
       unit: "s",
       samples: seconds.cairn,
       baseline: { name: "Debian 13 with systemd, to etcd ready", samples: seconds.debian },
-      target: 1,
+      target: 0.55,
     },
     ...[...phases].map(([phase, samples]) => ({ measure: `... kernel start to "${phase}"`, unit: "s", samples })),
     {
@@ -105,7 +105,7 @@ export async function boot(bench: Bench): Promise<Row[]> {
       unit: "MiB",
       samples: memory.cairn,
       baseline: { name: "bare Node", samples: memory.bare },
-      target: 2.5,
+      target: 1.9,
     },
   ];
 }

@@ -85,5 +85,5 @@ export const firstPod =
     }
     const measure = `power-on to the first running pod, ${driver === "qemu" ? "QEMU" : "sandbox"}`;
     const baseline = { name: "a script that starts the same programs", samples: seconds.bare };
-    return [{ measure, unit: "s", samples: seconds.cairn, baseline, target: 1.25 }];
+    return [{ measure, unit: "s", samples: seconds.cairn, baseline, target: 1.15 }];
   };

@@ -78,7 +78,7 @@ export async function roleChange(bench: Bench): Promise<Row[]> {
       unit: "ms",
       samples,
       baseline: { name: "bare etcd, put to watch event", samples: baseline },
-      target: 10,
+      target: 2,
     },
   ];
 }
