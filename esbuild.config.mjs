@@ -11,7 +11,7 @@ import { build } from "esbuild";
 const project = dirname(fileURLToPath(import.meta.url));
 const require = createRequire(import.meta.url);
 
-/** etcd3 reads its schema from a .proto file at run time. This gives it a loader with the schema built in. */
+/** etcd3 reads its schema from a .proto file at run time. This gives it a quicker loader with the schema built in. */
 const inlineEtcdSchema = {
   name: "inline-etcd-schema",
   setup(bundler) {
@@ -22,9 +22,9 @@ const inlineEtcdSchema = {
       const { Root } = require("protobufjs");
       const schema = new Root().loadSync(require.resolve("etcd3/proto/rpc.proto"), { keepCase: true });
       const contents = `
-        const loader = require("@grpc/proto-loader");
+        import { servicesOf } from "./plugins/consensus/etcd/services.ts";
         const schema = ${JSON.stringify(JSON.stringify(schema.toJSON()))};
-        module.exports = { ...loader, loadSync: (_path, options) => loader.fromJSON(JSON.parse(schema), options) };`;
+        export const loadSync = (_path, options) => servicesOf(JSON.parse(schema), "etcdserverpb", options);`;
       return { contents, resolveDir: project };
     });
   },

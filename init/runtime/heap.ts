@@ -18,8 +18,13 @@ function fullCollector(): () => void {
   setFlagsFromString("--expose-gc");
   const collect: (options: object) => void = runInNewContext("gc");
   setFlagsFromString("--no-expose-gc");
-  // Only this flavour compacts the heap and unmaps the pages that it frees.
-  return () => collect({ type: "major", execution: "sync", flavor: "last-resort" });
+  return () => {
+    // The code cache holds every function. V8 would keep the unused ones for six collections, and an idle node has few.
+    setFlagsFromString("--bytecode-old-age=2");
+    // Only this flavour compacts the heap and unmaps the pages that it frees.
+    collect({ type: "major", execution: "sync", flavor: "last-resort" });
+    setFlagsFromString("--bytecode-old-age=6");
+  };
 }
 
 /**
