@@ -19,5 +19,8 @@ export const FORWARDED_FOR = "cairn-forwarded-for-bin";
 /** The largest request that a node accepts. */
 export const MAX_REQUEST_BYTES = 1024 * 1024;
 
-/** How much of a large transfer may be on its way. HTTP/2's own 64 KiB would allow 1.3 MB/s at a round trip of 50 ms. */
-export const BULK_WINDOW_BYTES = 8 * 1024 * 1024;
+/**
+ * How much of a large transfer may be on its way. HTTP/2's own 64 KiB would allow 1.3 MB/s at a round trip of 50 ms. A
+ * receiver renews the window only when half is used, and half of this fills 1 Gbit/s there.
+ */
+export const BULK_WINDOW_BYTES = 16 * 1024 * 1024;
