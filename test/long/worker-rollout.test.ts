@@ -35,5 +35,6 @@ await t.test("a larger allowance lets the others go first, and the last follows 
 });
 
 await t.test("the last worker fetched the bundle from the other, and not from the leader", async (t) => {
-  t.match(await cluster.local.console(down.name), `has the rollout's bundle from ${updatedFirst.nodeId}`);
+  const log = await outputOf(cluster.cairnctl("node", "logs", down.name, "--previous"));
+  t.match(log, `has the rollout's bundle from ${updatedFirst.nodeId}`);
 });
