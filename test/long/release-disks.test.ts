@@ -50,7 +50,13 @@ async function checkCluster(t, operator) {
   t.ok(await opensWith(await copyOfHeader(await local.machine("m3")), releasedKey), "the recovery key still opens m3");
 }
 
-const rollBack = (operator, hostname) => operator.run("node", "rollback", hostname, "--wait", patience);
+/** The command asks the node itself, which stores its new status in the cluster a moment later. */
+async function rollBack(operator, hostname) {
+  const recordedVersion = async () => (await cluster.nodes())[hostname].status.version;
+  const before = await recordedVersion();
+  await operator.run("node", "rollback", hostname, "--wait", patience);
+  await cluster.until(`${hostname} to report its other version`, async () => (await recordedVersion()) !== before);
+}
 
 await t.test("today's cairnctl sends a node of the release no bundle that its etcd would not survive", async (t) => {
   const outcome = await today.try("node", "update", "m1", await bundleWith({ etcd: "3.6.4" }));
