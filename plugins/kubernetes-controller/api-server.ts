@@ -52,15 +52,20 @@ async function keepCertified(
     const configuration = node.view.get()?.configuration;
     return [apiAddressOf(configuration) ?? [], settings.read(configuration).api_server.names].flat();
   };
-  const certify = async (names: string[]): Promise<{ names: string[]; certificate: string }> => {
-    const identities = identitiesOf(node.id, address, place.serviceRange, names);
-    return { names, certificate: await writeIdentities(path, pki, identities, lifetimeMs()) };
-  };
-  let made = await certify(wantedNames());
+  let names = wantedNames();
+  const identitiesFor = (further: string[]) => identitiesOf(node.id, address, place.serviceRange, further);
+  let certificate = await writeIdentities(path, pki, identitiesFor(names), lifetimeMs());
   scope.run("renewal", async (renewal) => {
     for (renewal.healthy(); ; await nextChange(renewal.signal, [node.view], RENEWAL_CHECK_MS)) {
-      const isDue = isRenewalDue(made.certificate, Date.now(), lifetimeMs());
-      if (isDue || !isDeepStrictEqual(made.names, wantedNames())) made = await certify(wantedNames());
+      const wanted = wantedNames();
+      // New names leave the other certificates alone, because the API server closes its connections to the kubelets
+      // when its client certificate changes, and with them the one that it is just making.
+      if (!isDeepStrictEqual(names, wanted)) {
+        await writeIdentities(path, pki, { "api-server": identitiesFor(wanted)["api-server"] }, lifetimeMs());
+        names = wanted;
+      }
+      if (isRenewalDue(certificate, Date.now(), lifetimeMs()))
+        certificate = await writeIdentities(path, pki, identitiesFor(names), lifetimeMs());
     }
   });
 }

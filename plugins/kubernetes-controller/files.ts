@@ -67,16 +67,12 @@ export function identitiesOf(
 export async function writeIdentities(
   path: Paths,
   pki: Pki,
-  identities: Identities,
+  identities: Partial<Identities>,
   lifetimeMs?: number,
 ): Promise<string> {
   let certificate = "";
-  for (const name of Object.keys(identities) as (keyof Identities)[]) {
-    const identity = await makeIdentity(
-      name === "aggregator" ? pki.aggregation : pki.cluster,
-      identities[name],
-      lifetimeMs,
-    );
+  for (const [name, profile] of Object.entries(identities) as [keyof Identities, Profile][]) {
+    const identity = await makeIdentity(name === "aggregator" ? pki.aggregation : pki.cluster, profile, lifetimeMs);
     const chain = name === "api-server" ? pki.crossCertificates.map(toPem).join("") : "";
     await writeAtomically(
       path(`${name}.pem`),

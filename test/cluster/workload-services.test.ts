@@ -1,7 +1,7 @@
 // What applications need of a cluster: metrics, network policy and addresses. Three nodes have every role. Each test
 // builds on those before it.
 import { spawn } from "node:child_process";
-import { writeFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import fc from "fast-check";
@@ -18,7 +18,7 @@ import { addressOf, answerers, balanced, fetchFrom, WEB } from "../harness/movin
 import { podEntry, startProber } from "../harness/pod-probes.ts";
 import { allows, NAMESPACES, POD_SHAPES, PORTS, policy, randomPolicies } from "../harness/policy-model.ts";
 import { scrape } from "../harness/prometheus.ts";
-import { pidOf } from "../harness/sandbox-insides.ts";
+import { inside, pidOf } from "../harness/sandbox-insides.ts";
 
 const API_ADDRESS = "10.70.0.250";
 const cluster = await startCluster(t, { controlPlanes: 3, kubernetes: true });
@@ -282,7 +282,12 @@ const throughApiAddress = () =>
     "--raw=/readyz",
   ]);
 
+const KUBELET_CLIENT = "/run/cairn/plugins/kubernetes-controller/kubelet-client.pem";
+
 await t.test("the API address leads to both APIs, and is in the certificates and the kubeconfig", async (t) => {
+  const clientCertificates = () =>
+    Promise.all(nodes.map(async (node) => readFile(await inside(local, node, KUBELET_CLIENT), "utf8")));
+  const before = await clientCertificates();
   await configure({ "kubernetes.api_address": API_ADDRESS });
   // This is the context of an operator on the nodes' own network.
   const endpoints = [{ host: (await cluster.record(nodes[0])).status.externalAddress, port: 7835 }];
@@ -293,6 +298,7 @@ await t.test("the API address leads to both APIs, and is in the certificates and
   t.equal(await until("Kubernetes' API", throughApiAddress), "ok");
   t.equal(await reaches(outside, { address: API_ADDRESS }, 7835), true);
   t.equal(await reaches(outside, { address: API_ADDRESS }, 7834), false);
+  t.same(await clientCertificates(), before, "a new one would make the next kubectl logs fail");
 });
 
 /** Resolves to the holder once it is not `former`. It throws if two nodes ever answer together. */
