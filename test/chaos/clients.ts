@@ -11,6 +11,8 @@ import type { Chooser } from "./random.ts";
 const CALL = { timeoutMs: 30_000 };
 const PAUSE_MS = 200;
 const ROLE_PAUSE_MS = 6000;
+/** An apply fails if the configuration changes after it has read its plan, so the other writers leave it this long. */
+const QUIET_MS = 2500;
 const MAX_CALLS = 200_000;
 const RULES = "kubernetes_config.node_labels_to_synchronize";
 
@@ -27,6 +29,7 @@ export class Clients {
   readonly #running: Promise<void>[];
   #stopping = false;
   #serial = 0;
+  #quietUntil = 0;
 
   constructor(cluster: RunningCluster, choose: Chooser) {
     this.#cluster = cluster;
@@ -53,6 +56,13 @@ export class Clients {
   /** No role is changed during `work`, so that the cluster can come to rest. */
   holdRoles(work: () => Promise<void>): Promise<void> {
     return this.#roles.run(work);
+  }
+
+  /** Records a write of the configuration that `write` makes in some other way. */
+  configureBy(write: (value: string) => Promise<unknown>): Promise<void> {
+    this.#quietUntil = performance.now() + QUIET_MS;
+    const value = `rule-${++this.#serial}`;
+    return this.#write({ register: "configuration", value }, () => write(value));
   }
 
   async stop(): Promise<void> {
@@ -116,6 +126,7 @@ export class Clients {
 
   async #configure(caller: Caller): Promise<void> {
     const base = await this.#readRule(caller);
+    if (performance.now() < this.#quietUntil) return;
     const value = `rule-${++this.#serial}`;
     const request = { baseConfig: withRule(base), newConfig: withRule(value), updateMask: { paths: [RULES] } };
     await this.#write({ register: "configuration", value, base }, () =>

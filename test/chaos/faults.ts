@@ -4,6 +4,7 @@ import type { LocalCluster } from "../../local/cluster.ts";
 import { cairnctl } from "../harness/cairnctl.ts";
 import { settingsFile } from "../harness/moves.ts";
 import { resizeSmallDisk, takeFreeSpace } from "../harness/small-disk.ts";
+import { CLAIM } from "./application.ts";
 import type { Chooser } from "./random.ts";
 
 /** The size of each machine's data disk, while it is not full. */
@@ -16,6 +17,8 @@ export interface Strike {
   /** The machine to strike. No other fault is upon it. */
   victim: string;
   choose: Chooser;
+  /** Applies a new cluster file, and never throws. */
+  apply(): Promise<void>;
 }
 
 export interface Fault {
@@ -24,6 +27,8 @@ export interface Fault {
   everywhere?: boolean;
   /** For a fault that shows only after a while, as when a lease has run out. */
   leastMs?: number;
+  /** Strikes only a cluster that runs Kubernetes and the application. */
+  needsApplication?: boolean;
 }
 
 async function filter({ local, victim }: Strike, rules: { input?: string; output?: string }): Promise<Heal> {
@@ -72,6 +77,8 @@ async function keepDiskFull({ local, victim }: Strike): Promise<Heal> {
   };
 }
 
+const command = ({ local }: Strike, ...args: string[]) => cairnctl("--context", local.name, ...args);
+
 /** Each machine has ten addresses of each kind to itself. */
 function drawAddress({ victim, choose }: Strike, kind: "leased" | "static"): string {
   return `10.70.0.${100 + 20 * Number(victim.slice(1)) + (kind === "static" ? 10 : 0) + choose.below(10)}`;
@@ -84,7 +91,7 @@ function drawAddress({ victim, choose }: Strike, kind: "leased" | "static"): str
 async function move(where: Strike, confirm: boolean): Promise<Heal> {
   const address = drawAddress(where, "static");
   const set = (path: string, ...flags: string[]) =>
-    cairnctl("--context", where.local.name, "node", "network", "set", where.victim, path, ...flags);
+    command(where, "node", "network", "set", where.victim, path, ...flags);
   const flags = confirm ? ["--revert-after", "20s"] : ["--revert-after", "5s", "--no-confirm"];
   const moving = set(await settingsFile(address), ...flags);
   return async () => {
@@ -96,16 +103,24 @@ async function move(where: Strike, confirm: boolean): Promise<Heal> {
  * Cuts the victim's power some way into a command's work. The command may be refused or fail, and may wait for a machine
  * that another fault holds, so nothing waits for it. The next rest judges what has come of it.
  */
-function interrupted(command: (choose: Chooser) => string[]): Fault {
+function interrupted(work: (where: Strike) => Promise<unknown>, withinMs = 4000): Fault {
   return {
-    async strike({ local, victim, choose }) {
-      void cairnctl("--context", local.name, ...command(choose));
-      await sleep(500 + choose.below(4000));
+    async strike(where) {
+      const { local, victim, choose } = where;
+      void work(where);
+      await sleep(500 + choose.below(withinMs));
       await local.kill(victim);
       return () => local.start(victim);
     },
   };
 }
+
+const rotation = (keys: string[]) => (where: Strike) =>
+  command(where, "cluster", "rotate", where.choose.among(keys), "--yes");
+
+/** The volume is on one of the two workers, so one of the two commands is refused. */
+const moveVolume = (where: Strike) =>
+  Promise.all(["m4", "m5"].map((to) => command(where, "volume", "move", CLAIM, to)));
 
 export const FAULTS: Record<string, Fault> = {
   "power cut": {
@@ -189,19 +204,23 @@ export const FAULTS: Record<string, Fault> = {
       return () => Promise.all(heals.map((heal) => heal()));
     },
   },
-  "power cut in a rotation": interrupted((choose) => [
-    "cluster",
-    "rotate",
-    choose.among(["ca", "etcd-ca", "owner"]),
-    "--yes",
-  ]),
-  "power cut in a change of the firewall, the machine and admission": interrupted((choose) => [
-    "cluster",
-    "configure",
-    `firewall.default=${choose.among(["allow", "deny"])}`,
-    `machine.sysctls={"net.core.somaxconn":"${4096 + choose.below(100)}"}`,
-    `admission.mode=${choose.among(["manual", "attested"])}`,
-  ]),
+  "power cut in a rotation": interrupted(rotation(["ca", "etcd-ca", "owner"])),
+  "power cut in a change of the firewall, the machine and admission": interrupted((where) =>
+    command(
+      where,
+      "cluster",
+      "configure",
+      `firewall.default=${where.choose.among(["allow", "deny"])}`,
+      `machine.sysctls={"net.core.somaxconn":"${4096 + where.choose.below(100)}"}`,
+      `admission.mode=${where.choose.among(["manual", "attested"])}`,
+    ),
+  ),
+  "power cut in an apply": interrupted(({ apply }) => apply(), 1500),
+  "power cut in a move of a volume": { ...interrupted(moveVolume, 8000), needsApplication: true },
+  "power cut in a rotation of Kubernetes' keys": {
+    ...interrupted(rotation(["kubernetes-ca", "service-account-key", "secrets-key"])),
+    needsApplication: true,
+  },
   "reboot while the DHCP server is lost": {
     everywhere: true,
     async strike({ local, victim }) {

@@ -7,7 +7,7 @@ import type { RunningCluster } from "../harness/cluster.ts";
 import { consoleText } from "../harness/machines.ts";
 import { FAULTS } from "./faults.ts";
 import { PHASES, runPowerCuts } from "./power-cuts/run.ts";
-import { runChaos } from "./run.ts";
+import { runChaos, summaryOf } from "./run.ts";
 
 const between = (least: number, most: number) => (text: string) => {
   if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);
@@ -18,13 +18,18 @@ const options = new Command("npm run chaos --")
   .option("--seed <N>", "fixes the sequence of faults", between(0, 2 ** 32), randomInt(1e6))
   .option("--faults <N>", "how many faults strike the sandboxes", between(1, 2000), 200)
   .addOption(new Option("--only <FAULT...>", "strike with these alone").choices(Object.keys(FAULTS)))
+  .option("--application", "run Kubernetes too, and an application with a volume and an address")
   .option("--keep <DIR>", "where to keep the history, the consoles and a support archive")
   .addOption(
     new Option("--power-cuts <N>", "cut the power of QEMU machines instead")
       .argParser(between(1, 300))
-      .conflicts(["faults", "only", "keep"]),
+      .conflicts(["faults", "only", "application", "keep"]),
   )
-  .addOption(new Option("--phase <PHASE...>", "cut it in these alone").choices(PHASES).conflicts(["faults", "only"]))
+  .addOption(
+    new Option("--phase <PHASE...>", "cut it in these alone")
+      .choices(PHASES)
+      .conflicts(["faults", "only", "application"]),
+  )
   .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
   .parse()
   .opts();
@@ -44,13 +49,10 @@ async function keep(directory: string, cluster: RunningCluster, history: object[
 
 async function strikeSandboxes(): Promise<boolean> {
   const { seed, faults, only: kinds } = options;
-  const { cluster, struck, audited, history, violations } = await runChaos(owner, { seed, faults, kinds, say });
-  const count = (kind, outcome) => history.filter((each) => each.kind === kind && each.outcome === outcome).length;
+  const outcome = await runChaos(owner, { seed, faults, kinds, application: options.application, say });
+  const { cluster, history, violations } = outcome;
   for (const violation of violations.slice(0, 20)) console.log(violation);
-  console.log(
-    `${struck} faults, ${count("write", "done")} writes acknowledged, ${count("write", "unknown")} unanswered, ` +
-      `${audited} audited in etcd, ${count("read", "done")} values read, ${violations.length} violations`,
-  );
+  console.log(summaryOf(outcome));
   if (options.keep) await keep(options.keep, cluster, history);
   return violations.length === 0;
 }

@@ -6,25 +6,31 @@ import { type RunningCluster, startCluster } from "../harness/cluster.ts";
 import { consoleText, type Owner, waitFor } from "../harness/machines.ts";
 import { answerTo, rotationOf, untilRotated } from "../harness/rotations.ts";
 import { moveToSmallDisk } from "../harness/small-disk.ts";
+import { Application } from "./application.ts";
+import { Applies } from "./applies.ts";
 import { Clients } from "./clients.ts";
-import { DISK_BYTES, FAULTS } from "./faults.ts";
+import { DISK_BYTES, FAULTS, type Strike } from "./faults.ts";
 import { violationsIn } from "./history.ts";
 import { type Chooser, chooser } from "./random.ts";
 import { StaleWriteAudit } from "./stale-writes.ts";
 
 const FAULTS_BETWEEN_RESTS = 8;
 const RECOVERY_MS = 180_000;
+/** A rotation of Kubernetes' CA restarts every controller's programs three times, in turn. */
+const ROTATION_MS = 420_000;
 
 export interface ChaosOptions {
   seed: number;
   faults: number;
   /** The names of the faults to choose from; by default all. */
   kinds?: string[];
+  /** Runs Kubernetes too, with an application that has a volume and an address. */
+  application?: boolean;
   say(line: string): void;
 }
 
-async function startOnSmallDisks(owner: Owner): Promise<RunningCluster> {
-  const cluster = await startCluster(owner, { controlPlanes: 3, workers: 2 });
+async function startOnSmallDisks(owner: Owner, kubernetes: boolean): Promise<RunningCluster> {
+  const cluster = await startCluster(owner, { controlPlanes: 3, workers: 2, kubernetes });
   const names = cluster.nodes.map(({ name }) => name);
   await cluster.local.kill(...names);
   await Promise.all(cluster.nodes.map((node) => moveToSmallDisk(owner, node, DISK_BYTES)));
@@ -35,7 +41,7 @@ async function startOnSmallDisks(owner: Owner): Promise<RunningCluster> {
 
 /** Throws unless the cluster becomes healthy unaided, with all its nodes, and etcd's voters exactly the role's holders. */
 async function comeToRest(cluster: RunningCluster): Promise<void> {
-  await untilRotated(cluster, RECOVERY_MS);
+  await untilRotated(cluster, ROTATION_MS);
   const isSettled = async () => !(await cluster.client.unary(SettingsRpc.getSettingsProgress, {})).waitingFor;
   await waitFor("the settings' trials to end", isSettled, { cluster: cluster.local, ms: RECOVERY_MS });
   await cluster.waitForHealth(RECOVERY_MS);
@@ -69,7 +75,13 @@ function nextKinds(choose: Chooser, kinds: string[]): string[] {
   return choose.below(3) === 0 && pair.every((kind) => !FAULTS[kind].everywhere) ? pair : pair.slice(0, 1);
 }
 
-async function strikeAndHeal(cluster: RunningCluster, choose: Chooser, kinds: string[], say: ChaosOptions["say"]) {
+async function strikeAndHeal(
+  cluster: RunningCluster,
+  where: Omit<Strike, "victim">,
+  kinds: string[],
+  say: ChaosOptions["say"],
+) {
+  const { choose } = where;
   const spared = cluster.nodes.map(({ name }) => name);
   const leader = (await cluster.leader({ timeoutMs: 3000 }).catch(() => undefined))?.name;
   const heals = [];
@@ -77,7 +89,7 @@ async function strikeAndHeal(cluster: RunningCluster, choose: Chooser, kinds: st
     const [atLeader, index] = [choose.below(2) === 0, choose.below(spared.length)];
     const [victim] = spared.splice(atLeader && spared.includes(leader) ? spared.indexOf(leader) : index, 1);
     say(`${kind}: ${victim}${victim === leader ? ", the leader" : ""}`);
-    heals.push(await FAULTS[kind].strike({ local: cluster.local, victim, choose }));
+    heals.push(await FAULTS[kind].strike({ ...where, victim }));
   }
   await sleep(Math.max(...kinds.map((kind) => FAULTS[kind].leastMs ?? 0)) + 500 + choose.below(5000));
   for (const heal of heals) await heal();
@@ -85,22 +97,30 @@ async function strikeAndHeal(cluster: RunningCluster, choose: Chooser, kinds: st
 }
 
 /** Strikes five sandbox nodes with seeded faults while clients write. It stops at the first rest that finds a violation. */
-export async function runChaos(owner: Owner, { seed, faults, kinds = Object.keys(FAULTS), say }: ChaosOptions) {
-  const cluster = await startOnSmallDisks(owner);
+export async function runChaos(owner: Owner, options: ChaosOptions) {
+  const { seed, faults, say } = options;
+  const kubernetes = options.application || (options.kinds ?? []).some((kind) => FAULTS[kind].needsApplication);
+  const kinds = options.kinds ?? Object.keys(FAULTS).filter((kind) => kubernetes || !FAULTS[kind].needsApplication);
+  const cluster = await startOnSmallDisks(owner, kubernetes);
+  const application = kubernetes ? await Application.start(owner, cluster) : undefined;
+  const applies = await Applies.from(cluster);
   const first = cluster.context.credentials;
   const choose = chooser(seed, "faults");
   const clients = new Clients(cluster, chooser(seed, "roles"));
   const audit = new StaleWriteAudit(cluster);
+  const where = { local: cluster.local, choose, apply: () => clients.configureBy((value) => applies.apply(value)) };
   const violations: string[] = [];
   let struck = 0;
   try {
     while (struck < faults && violations.length === 0) {
       for (const restAt = Math.min(struck + FAULTS_BETWEEN_RESTS, faults); struck < restAt; ) {
         const next = nextKinds(choose, kinds).slice(0, faults - struck);
-        await strikeAndHeal(cluster, choose, next, (line) => say(`${++struck}: ${line}`));
+        await strikeAndHeal(cluster, where, next, (line) => say(`${++struck}: ${line}`));
       }
       await clients.holdRoles(async () => {
         await comeToRest(cluster);
+        await applies.untilFinished(RECOVERY_MS);
+        violations.push(...((await application?.check(RECOVERY_MS)) ?? []));
         violations.push(...(await audit.catchUp()), ...(await credentialFaults(cluster, first)));
       });
       say("healthy");
@@ -111,6 +131,23 @@ export async function runChaos(owner: Owner, { seed, faults, kinds = Object.keys
     violations.push(messageOf(error));
     await clients.stop();
   }
+  await application?.stop();
   violations.push(...violationsIn(clients.history));
-  return { cluster, struck, audited: audit.audited, history: clients.history, violations };
+  return { cluster, struck, audited: audit.audited, history: clients.history, applies, application, violations };
+}
+
+export function summaryOf(outcome: Awaited<ReturnType<typeof runChaos>>): string {
+  const { struck, audited, history, applies, application, violations } = outcome;
+  const count = (kind, result) => history.filter((each) => each.kind === kind && each.outcome === result).length;
+  const moves = [...(application?.holders.values() ?? [])].reduce((sum, names) => sum + names.length - 1, 0);
+  return [
+    `${struck} faults`,
+    `${count("write", "done")} writes acknowledged`,
+    `${count("write", "unknown")} unanswered`,
+    `${audited} audited in etcd`,
+    `${count("read", "done")} values read`,
+    `${applies.acknowledged} applies acknowledged`,
+    ...(application ? [`${application.acknowledged.length} rows acknowledged`, `${moves} moves of an address`] : []),
+    `${violations.length} violations`,
+  ].join(", ");
 }
