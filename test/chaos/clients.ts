@@ -9,7 +9,7 @@ import type { Chooser } from "./random.ts";
 
 /** Longer than most faults, so that calls are waiting in a frozen node when it wakes. */
 const CALL = { timeoutMs: 30_000 };
-const PAUSE_MS = 200;
+export const CLIENT_PAUSE_MS = 200;
 const ROLE_PAUSE_MS = 6000;
 /** An apply fails if the configuration changes after it has read its plan, so the other writers leave it this long. */
 const QUIET_MS = 2500;
@@ -31,7 +31,7 @@ export class Clients {
   #serial = 0;
   #quietUntil = 0;
 
-  constructor(cluster: RunningCluster, choose: Chooser) {
+  constructor(cluster: RunningCluster, choose: Chooser, pauseMs = CLIENT_PAUSE_MS) {
     this.#cluster = cluster;
     this.#running = [
       this.#repeat(ROLE_PAUSE_MS, () => this.#roles.run(() => this.#changeRole(choose))),
@@ -44,10 +44,10 @@ export class Clients {
           channel.present(credentials);
         };
         return [
-          this.#repeat(PAUSE_MS, followRotations),
-          this.#repeat(PAUSE_MS, () => this.#label(channel, `via-${node.name}`)),
-          this.#repeat(PAUSE_MS, () => this.#readNodes(channel)),
-          this.#repeat(3 * PAUSE_MS, () => this.#configure(channel)),
+          this.#repeat(pauseMs, followRotations),
+          this.#repeat(pauseMs, () => this.#label(channel, `via-${node.name}`)),
+          this.#repeat(pauseMs, () => this.#readNodes(channel)),
+          this.#repeat(3 * pauseMs, () => this.#configure(channel)),
         ];
       }),
     ];

@@ -35,7 +35,8 @@ async function filter({ local, victim }: Strike, rules: { input?: string; output
   const chains = Object.entries(rules).map(
     ([hook, rule]) => `chain ${hook} { type filter hook ${hook} priority 0; ${rule}; }`,
   );
-  const nft = (command: string) => local.runInSandbox(victim, ["nft", command], { enter: "network" });
+  // This is the node's own nft, because an older one crashes when it reads kube-proxy's sets.
+  const nft = (command: string) => local.runInSandbox(victim, ["nft", command]);
   await nft(`table inet chaos { ${chains.join("; ")}; }`);
   return () => nft("delete table inet chaos");
 }

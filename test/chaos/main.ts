@@ -5,6 +5,7 @@ import { Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../lib/text/errors.ts";
 import type { RunningCluster } from "../harness/cluster.ts";
 import { consoleText } from "../harness/machines.ts";
+import { CLIENT_PAUSE_MS } from "./clients.ts";
 import { FAULTS } from "./faults.ts";
 import { PHASES, runPowerCuts } from "./power-cuts/run.ts";
 import { runChaos, summaryOf } from "./run.ts";
@@ -19,11 +20,12 @@ const options = new Command("npm run chaos --")
   .option("--faults <N>", "how many faults strike the sandboxes", between(1, 2000), 200)
   .addOption(new Option("--only <FAULT...>", "strike with these alone").choices(Object.keys(FAULTS)))
   .option("--application", "run Kubernetes too, and an application with a volume and an address")
+  .option("--client-pause <MS>", "the time between a client's calls", between(10, 5000), CLIENT_PAUSE_MS)
   .option("--keep <DIR>", "where to keep the history, the consoles and a support archive")
   .addOption(
     new Option("--power-cuts <N>", "cut the power of QEMU machines instead")
       .argParser(between(1, 300))
-      .conflicts(["faults", "only", "application", "keep"]),
+      .conflicts(["faults", "only", "application", "clientPause", "keep"]),
   )
   .addOption(
     new Option("--phase <PHASE...>", "cut it in these alone")
@@ -48,8 +50,8 @@ async function keep(directory: string, cluster: RunningCluster, history: object[
 }
 
 async function strikeSandboxes(): Promise<boolean> {
-  const { seed, faults, only: kinds } = options;
-  const outcome = await runChaos(owner, { seed, faults, kinds, application: options.application, say });
+  const { seed, faults, only: kinds, application, clientPause } = options;
+  const outcome = await runChaos(owner, { seed, faults, kinds, application, clientPause, say });
   const { cluster, history, violations } = outcome;
   for (const violation of violations.slice(0, 20)) console.log(violation);
   console.log(summaryOf(outcome));

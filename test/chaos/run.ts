@@ -26,6 +26,8 @@ export interface ChaosOptions {
   kinds?: string[];
   /** Runs Kubernetes too, with an application that has a volume and an address. */
   application?: boolean;
+  /** How long each client waits between two calls. */
+  clientPause?: number;
   say(line: string): void;
 }
 
@@ -42,7 +44,11 @@ async function startOnSmallDisks(owner: Owner, kubernetes: boolean): Promise<Run
 /** Throws unless the cluster becomes healthy unaided, with all its nodes, and etcd's voters exactly the role's holders. */
 async function comeToRest(cluster: RunningCluster): Promise<void> {
   await untilRotated(cluster, ROTATION_MS);
-  const isSettled = async () => !(await cluster.client.unary(SettingsRpc.getSettingsProgress, {})).waitingFor;
+  const isSettled = async () => {
+    const { waitingFor } = await cluster.client.unary(SettingsRpc.getSettingsProgress, {});
+    if (waitingFor) throw new Error(`it waits for ${waitingFor}`);
+    return true;
+  };
   await waitFor("the settings' trials to end", isSettled, { cluster: cluster.local, ms: RECOVERY_MS });
   await cluster.waitForHealth(RECOVERY_MS);
   const { nodes } = await cluster.client.unary(ManagementRpc.getNodes, {});
@@ -106,7 +112,7 @@ export async function runChaos(owner: Owner, options: ChaosOptions) {
   const applies = await Applies.from(cluster);
   const first = cluster.context.credentials;
   const choose = chooser(seed, "faults");
-  const clients = new Clients(cluster, chooser(seed, "roles"));
+  const clients = new Clients(cluster, chooser(seed, "roles"), options.clientPause);
   const audit = new StaleWriteAudit(cluster);
   const where = { local: cluster.local, choose, apply: () => clients.configureBy((value) => applies.apply(value)) };
   const violations: string[] = [];

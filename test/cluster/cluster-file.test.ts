@@ -9,6 +9,7 @@ import { LocalCluster } from "../../local/cluster.ts";
 import { SettingsRpc } from "../../proto/generated/index.ts";
 import { cairnctl, outputOf } from "../harness/cairnctl.ts";
 import { downAllAfter, scratch, waitFor } from "../harness/machines.ts";
+import { keepCalling } from "../harness/rotations.ts";
 import { inside } from "../harness/sandbox-insides.ts";
 
 const [TOKEN, OWN_TOKEN, PASSWORD] = ["token-of-the-cluster", "token-of-one-node", "password-of-the-mirror"];
@@ -173,6 +174,21 @@ t.test("of two applies that were planned together, one is refused whole", async 
   );
   const winner = outcomes.findIndex(({ status }) => status === "fulfilled");
   t.equal((await json("cluster", "info")).configuration.backupConfig.keep, 11 + winner);
+});
+
+t.test("frequent changes of other settings do not keep a node from its trial", async (t) => {
+  const set = (path, value) =>
+    client.unary(SettingsRpc.changeSettings, { assignments: [{ path, value: JSON.stringify(value) }] });
+  let keep = 1;
+  const changing = keepCalling(() => set("backup.keep", 1 + (keep++ % 99)), 20);
+  await set("machine.hosts", { "tried.example": ["192.0.2.7"] });
+  for (const name of ["m1", "m2"]) {
+    const isKept = async () =>
+      (await run("node", "logs", name, "settings-trial")).includes("keeping the new machine.hosts");
+    await waitFor(`${name} to keep the setting`, isKept, { cluster: local });
+  }
+  t.same((await changing.stop()).faults, []);
+  await run("cluster", "configure", "backup.keep=11");
 });
 
 t.test("rules and secrets outlast a leader, and a node that is approved later gets its roles", async (t) => {

@@ -12,6 +12,16 @@ const node = (name, fields = {}) => ({
 });
 const step = (nodes, fields = {}) => nextStep({ nodes, turn: "", isOverdue: false, hasUnproven: true, ...fields });
 
+t.test("a node that lags behind other settings holds up no trial, but is waited for at the end", async (t) => {
+  const [settled, lagging] = [node("w1", { state: STATE_SETTLED }), "w1"];
+  t.match(step([node("w1")], { lagging }), { action: "give" });
+  t.match(step([settled], { lagging }), { action: "prove" });
+  t.same(step([settled], { lagging, hasUnproven: false }), {
+    action: "wait",
+    waitingFor: "w1 to hear of the settings",
+  });
+});
+
 t.test("one node at a time has a turn, and workers go first", async (t) => {
   t.match(step([node("cp1"), node("w10"), node("w9")]), { action: "give", node: { name: "w9" } });
   t.match(step([node("w1"), node("w2", { state: STATE_TRYING })]), { action: "wait", waitingFor: /w2/ });

@@ -12,7 +12,7 @@ import {
   SettingsTrials,
 } from "cairn-os/plugin/messages";
 import { toMillis } from "cairn-os/plugin/rpc";
-import { type SettingsSchema, settingsDigestOf, updateSettings } from "cairn-os/plugin/settings";
+import { type SettingsSchema, settingsDigestOf, updateSettings, type Values } from "cairn-os/plugin/settings";
 import { messageOf } from "cairn-os/plugin/text";
 import { CONSENSUS_ROLE } from "../../consensus/api.ts";
 import { type Change, CURATOR, nodeWarnings, type StoredNodeRecord, type Term } from "../../curator/api.ts";
@@ -28,6 +28,8 @@ const CALLER_MS = 15_000;
 /** This outlasts the time that an operator's client takes to give up a control-plane node that has shut it out. */
 const OPERATOR_MS = 30_000;
 const SLOW_BOOT_MS = 5 * 60_000;
+/** A node may be this many changes of other settings behind, and still take its turn. */
+const MAX_LAG = 32;
 
 export class TrialDriver {
   readonly #term: Term;
@@ -39,6 +41,11 @@ export class TrialDriver {
   #passedAt: number | undefined;
   /** The nodes that were up when this leader gave the turn. */
   #wereUp = new Set<string>();
+  /**
+   * The cluster's latest records that have the present values of the tried settings. A node that has heard any of them
+   * may take its turn, or else frequent changes of other settings would keep it from ever having one.
+   */
+  #alike: { values: Values; records: ClusterRecord[] } | undefined;
   readonly #schema: SettingsSchema;
 
   constructor(schema: SettingsSchema, term: Term, node: PrivilegedNode) {
@@ -63,7 +70,15 @@ export class TrialDriver {
     const news = new Notifier();
     for (const feed of [state.feed, presence.feed])
       feed.subscribe(signal, "", (id) => this.#concerns(state.records.get(id)) && news.notify());
-    state.secretConfiguration.subscribe(signal, () => news.notify());
+    const noteChange = (): void => {
+      const values = this.#unproven.triedValues();
+      const earlier = this.#alike && isDeepStrictEqual(this.#alike.values, values) ? this.#alike.records : [];
+      this.#alike = { values, records: [state.cluster, ...earlier.slice(0, MAX_LAG)] };
+      news.notify();
+    };
+    state.secretConfiguration.subscribe(signal, noteChange);
+    signal.addEventListener("abort", () => (this.#alike = undefined));
+    noteChange();
     for (scope.healthy(); ; await sleep(signal, PAUSE_MS)) {
       const [seen, step] = [news.get(), this.#step()];
       await this.#take(scope, signal, step);
@@ -91,6 +106,7 @@ export class TrialDriver {
     const common = this.#unproven.leavesOf().map(({ path }) => path);
     const { nodeId: turn } = this.#stored;
     let [hasUnproven, silentMs] = [common.length > 0, 0];
+    let lagging: string | undefined;
     const nodes = this.#members().map((record): Participant => {
       const { id, hostname: name, roles, health, report, timeSinceHeartbeat } = this.#term.describe(record.node);
       const own = this.#unproven.leavesOf(record).map(({ path }) => path);
@@ -98,16 +114,19 @@ export class TrialDriver {
       hasUnproven ||= own.length > 0;
       if (id === turn)
         silentMs = timeSinceHeartbeat ? toMillis(timeSinceHeartbeat) : performance.now() - this.#startedAt;
+      const hasHeard = (each: ClusterRecord): boolean => digest === settingsDigestOf(each, record);
+      // A node of the first release reports no trial, and has none to wait for.
+      const isUpToDate = !!report && (state === undefined || hasHeard(cluster));
+      const isDown = health === Health.HEARTBEAT_TIMEOUT;
+      if (!isUpToDate && !isDown) lagging ??= name;
       return {
-        ...{ id, name, state, paths, reboots, cause, unproven: [...common, ...own] },
+        ...{ id, name, isDown, state, paths, reboots, cause, unproven: [...common, ...own] },
         isVoter: Object.hasOwn(roles, CONSENSUS_ROLE),
-        isDown: health === Health.HEARTBEAT_TIMEOUT,
-        // A node of the first release reports no trial, and has none to wait for.
-        isCurrent: !!report && (state === undefined || digest === settingsDigestOf(cluster, record)),
+        isCurrent: isUpToDate || (!!report && !!this.#alike?.records.some(hasHeard)),
       };
     });
     const limitMs = updateSettings.read(configuration.get()).trial_timeout_seconds * 1000 + SLOW_BOOT_MS;
-    return nextStep({ nodes, turn, isOverdue: silentMs > limitMs, hasUnproven });
+    return nextStep({ nodes, turn, isOverdue: silentMs > limitMs, hasUnproven, lagging });
   }
 
   /** When an operator or another node last reached this one. */

@@ -10,7 +10,7 @@ export interface Participant {
   /** Whether it has the consensus role. */
   readonly isVoter: boolean;
   readonly isDown: boolean;
-  /** Whether its report is of the values that the cluster has for it now. */
+  /** Whether its report is of the tried values that the cluster has for it now. */
   readonly isCurrent: boolean;
   readonly state: SettingsTrialState | undefined;
   readonly paths: readonly string[];
@@ -27,6 +27,8 @@ export interface Situation {
   /** Whether that node has been down for longer than any trial takes. */
   readonly isOverdue: boolean;
   readonly hasUnproven: boolean;
+  /** The name of a node that is up, and has not reported the latest change of any setting. */
+  readonly lagging?: string | undefined;
 }
 
 export type Step = { readonly waitingFor: string } & (
@@ -80,5 +82,6 @@ export function nextStep(situation: Situation): Step {
   const behind = up.find(({ isCurrent }) => !isCurrent);
   if (behind && hasUnproven) return wait(`${behind.name} to hear of the settings`);
   if (hasUnproven) return { action: "prove", waitingFor: "the settings to be recorded as proven" };
-  return wait(behind ? `${behind.name} to hear of the settings` : "");
+  const name = behind?.name ?? situation.lagging;
+  return wait(name ? `${name} to hear of the settings` : "");
 }

@@ -31,6 +31,11 @@ export class Unproven {
     return this.#leaves.filter(({ path }) => !isDeepStrictEqual(present.get(path), proven.get(path)));
   }
 
+  /** The cluster's values of all settings that have a trial. */
+  triedValues(): Values {
+    return this.#present();
+  }
+
   provenCluster(): ClusterRecord {
     const cluster = withClusterValues(this.#state.cluster, []);
     return Object.assign(cluster, { provenSettings: encodeProven(cluster, this.#present()) });
