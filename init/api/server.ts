@@ -4,7 +4,7 @@
 
 import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
-import { FORWARDED_FOR, type Method, REQUEST_ID } from "../../lib/rpc/method.ts";
+import { FORWARDED_FOR, isUpload, type Method, REQUEST_ID } from "../../lib/rpc/method.ts";
 import { methodsIn, type Protos } from "../../lib/rpc/protos.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
 import { messageOf } from "../../lib/text/errors.ts";
@@ -77,7 +77,7 @@ function callOf(
 }
 
 async function* requestsOf(stream: Stream, method: Method, { caller }: Call): AsyncGenerator<unknown> {
-  const isUpload = method.requestStream && !method.responseStream && caller.kind !== "stranger";
+  const mayWiden = isUpload(method) && caller.kind !== "stranger";
   for await (const bytes of stream.iterator({ destroyOnReturn: false })) {
     let request: unknown;
     try {
@@ -87,7 +87,7 @@ async function* requestsOf(stream: Stream, method: Method, { caller }: Call): As
     }
     yield request;
     // A handler that asks for more has accepted the upload. Any other caller gets no room to fill.
-    if (isUpload) widenWindow(stream);
+    if (mayWiden) widenWindow(stream);
   }
 }
 

@@ -10,7 +10,7 @@ import { ANY_NODE_NAME, type Credentials, publicKeyOf } from "../pki/certificate
 import { nodeIdFor } from "../pki/identity.ts";
 import { DatedTls, type PeerCheck } from "./dated-tls.ts";
 import { callError, connectionError } from "./failures.ts";
-import { BULK_WINDOW_BYTES, type Method } from "./method.ts";
+import { BULK_PING_DEADLINE_MS, BULK_WINDOW_BYTES, isUpload, type Method } from "./method.ts";
 import { Code, RpcError } from "./status.ts";
 import { UndatedTls } from "./undated-tls.ts";
 
@@ -56,12 +56,17 @@ export interface Caller {
   ): AsyncGenerator<Response>;
 }
 
-/** One mTLS connection to one node. It connects on first use and again after a loss, and never repeats a call. */
+/**
+ * One mTLS connection to one node, and a second for uploads. It connects on first use and again after a loss, and never
+ * repeats a call.
+ */
 export class Channel implements Caller {
   readonly endpoint: Endpoint;
   readonly #nodeId: string | undefined;
   readonly #options: ChannelOptions;
+  #credentials: Credentials;
   #client: Client;
+  #uploader: Client | undefined;
   readonly #calls = new Set<ClientDuplexStream<unknown, unknown>>();
   #closed = false;
   #peerId: string | undefined;
@@ -71,7 +76,8 @@ export class Channel implements Caller {
     this.endpoint = endpoint;
     this.#nodeId = nodeId;
     this.#options = options;
-    this.#client = this.#dial(credentials);
+    this.#credentials = credentials;
+    this.#client = this.#dial(PING_DEADLINE_MS);
   }
 
   /** With the option `accepts`: the node that has answered, if one has. */
@@ -83,11 +89,20 @@ export class Channel implements Caller {
   present(credentials: Credentials): void {
     if (this.#closed) return;
     this.#client.close();
-    this.#client = this.#dial(credentials);
+    this.#uploader?.close();
+    this.#credentials = credentials;
+    [this.#client, this.#uploader] = [this.#dial(PING_DEADLINE_MS), undefined];
   }
 
-  #dial(credentials: Credentials): Client {
-    const { undated = false, pings = true, accepts, bulk } = this.#options;
+  /** A ping waits behind all that an upload has sent ahead, so the other calls' deadline would cut off a slow one. */
+  #clientFor(method: Pick<Method, "requestStream" | "responseStream">): Client {
+    if (!isUpload(method)) return this.#client;
+    this.#uploader ??= this.#dial(BULK_PING_DEADLINE_MS);
+    return this.#uploader;
+  }
+
+  #dial(pingDeadlineMs: number): Client {
+    const [credentials, { undated = false, pings = true, accepts, bulk }] = [this.#credentials, this.#options];
     const check = accepts && this.#keepingToOneNode(accepts);
     const tls = undated ? new UndatedTls(credentials, this.#nodeId, check) : new DatedTls(credentials, check);
     return new Client(`dns:${formatEndpoint(this.endpoint)}`, tls, {
@@ -100,7 +115,7 @@ export class Channel implements Caller {
       "grpc.initial_reconnect_backoff_ms": 200,
       "grpc.max_reconnect_backoff_ms": 2000,
       "grpc.keepalive_time_ms": pings ? PING_EVERY_MS : -1,
-      "grpc.keepalive_timeout_ms": PING_DEADLINE_MS,
+      "grpc.keepalive_timeout_ms": pingDeadlineMs,
       "grpc.max_receive_message_length": MAX_RESPONSE_BYTES,
       ...(bulk && { "grpc-node.flow_control_window": BULK_WINDOW_BYTES }),
     });
@@ -123,16 +138,11 @@ export class Channel implements Caller {
     if (this.#closed) throw connectionError(this.endpoint, "lost");
     const headers = new Metadata();
     for (const [key, value] of Object.entries(metadata)) headers.set(key, value);
+    const client = this.#clientFor(method);
     // On the wire every kind of call is a two-way stream, so one path serves all.
-    const call = this.#client.makeBidiStreamRequest(
-      method.path,
-      method.request.encode,
-      method.response.decode,
-      headers,
-      {
-        deadline: timeoutMs === undefined ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs,
-      },
-    );
+    const call = client.makeBidiStreamRequest(method.path, method.request.encode, method.response.decode, headers, {
+      deadline: timeoutMs === undefined ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs,
+    });
     const ended = new AbortController();
     const cancel = (): void => call.cancel();
     // The outcome is taken from the status, because the "error" event would discard the responses not yet read.
@@ -142,7 +152,7 @@ export class Channel implements Caller {
     signal?.addEventListener("abort", cancel, { once: true });
     if (method.requestStream) send(call, request as AsyncIterable<Init<Request>>, ended.signal).catch(cancel);
     else call.end(request as Init<Request>);
-    const connecting = this.#limitConnecting(() => {
+    const connecting = this.#limitConnecting(client, () => {
       ended.abort(connectionError(this.endpoint, "silent"));
       cancel();
     });
@@ -167,6 +177,7 @@ export class Channel implements Caller {
     this.#closed = true;
     for (const call of this.#calls) call.cancel();
     this.#client.close();
+    this.#uploader?.close();
   }
 
   #keepingToOneNode(accepts: (nodeId: string) => boolean): PeerCheck {
@@ -179,10 +190,10 @@ export class Channel implements Caller {
     };
   }
 
-  #limitConnecting(giveUp: () => void): NodeJS.Timeout | undefined {
-    const { connectWithinMs } = this.#options;
+  #limitConnecting(client: Client, giveUp: () => void): NodeJS.Timeout | undefined {
+    const { connectWithinMs = client === this.#uploader ? BULK_PING_DEADLINE_MS : undefined } = this.#options;
     if (connectWithinMs === undefined) return undefined;
-    const channel = this.#client.getChannel();
+    const channel = client.getChannel();
     const isConnected = (): boolean => channel.getConnectivityState(false) === connectivityState.READY;
     return setTimeout(() => isConnected() || giveUp(), connectWithinMs);
   }

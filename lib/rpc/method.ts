@@ -24,3 +24,9 @@ export const MAX_REQUEST_BYTES = 1024 * 1024;
  * receiver renews the window only when half is used, and half of this fills 1 Gbit/s there.
  */
 export const BULK_WINDOW_BYTES = 16 * 1024 * 1024;
+/** How long a ping or its answer may wait behind such a window, which a tunnel may buffer whole. */
+export const BULK_PING_DEADLINE_MS = 90_000;
+
+/** Whether a call streams its requests and has one answer. */
+export const isUpload = (method: Pick<Method, "requestStream" | "responseStream">): boolean =>
+  method.requestStream && !method.responseStream;

@@ -1,9 +1,11 @@
 // How far ahead of its handler an upload may be sent.
 import { once } from "node:events";
+import { Readable } from "node:stream";
 import t from "tap";
 import { Channel, upload } from "../../lib/rpc/channel.ts";
 import { BULK_WINDOW_BYTES } from "../../lib/rpc/method.ts";
 import { NodeUpdateRpc } from "../../proto/generated/index.ts";
+import { overLink } from "../harness/long-link.ts";
 import { loopbackApi } from "../harness/loopback-api.ts";
 import { waitFor } from "../harness/machines.ts";
 
@@ -42,4 +44,21 @@ t.test("an upload that its handler has accepted is sent a wide window ahead, and
 t.test("one whose handler has only looked at its first message is given no room", async (t) => {
   const sent = await (await stalledAfter(t, 1)).sentAfterRoundTrips();
   t.ok(sent > 0 && sent < BULK_WINDOW_BYTES / 8, `${sent} bytes`);
+});
+
+t.test("an upload outlasts a slow tunnel that buffers its whole window, and so delays each ping", async (t) => {
+  let received = 0;
+  const { port, admin } = await loopbackApi(t, NodeUpdateRpc, {
+    async installUpdate(requests) {
+      for await (const { data } of requests) received += data.length;
+      return {};
+    },
+    rollback: () => ({}),
+  });
+  const slowPort = await overLink(t, port, { roundTripMs: 10, bytesPerSecond: BULK_WINDOW_BYTES / 17 });
+  const channel = new Channel({ host: "127.0.0.1", port: slowPort }, admin);
+  t.teardown(() => channel.close());
+  const count = (1.25 * BULK_WINDOW_BYTES) / PIECE.length;
+  await upload(channel, NodeUpdateRpc.installUpdate, Readable.from(Array(count).fill({ data: PIECE })));
+  t.equal(received, count * PIECE.length);
 });

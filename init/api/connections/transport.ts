@@ -4,7 +4,7 @@ import type { ServerHttp2Stream } from "node:http2";
 import { setDefaultHighWaterMark } from "node:stream";
 import type { TLSSocket } from "node:tls";
 import { type ConnectionInjector, Server, ServerCredentials, type ServerDuplexStream } from "@grpc/grpc-js";
-import { BULK_WINDOW_BYTES, type Method } from "../../../lib/rpc/method.ts";
+import { BULK_PING_DEADLINE_MS, BULK_WINDOW_BYTES, type Method } from "../../../lib/rpc/method.ts";
 import type { Scope } from "../../runtime/scope.ts";
 import { type Kind, PER_CONNECTION } from "./limits.ts";
 
@@ -70,7 +70,7 @@ export function grpcTransport(
       "grpc.max_concurrent_streams": PER_CONNECTION[kind].calls,
       "grpc.enable_channelz": 0,
       "grpc.keepalive_time_ms": 30_000,
-      "grpc.keepalive_timeout_ms": 30_000,
+      "grpc.keepalive_timeout_ms": BULK_PING_DEADLINE_MS,
     });
     const raw = (bytes: Buffer): Buffer => bytes;
     for (const method of methods) {
