@@ -13,8 +13,8 @@ const EMULATED = "test/vm";
 const SHARED = ["test/cluster", "test/unit"];
 /** Several busy virtual machines need every core, so these run alone, after the lanes. */
 const CROWDED = "test/vm/crowded";
-/** The longest files, in test/long, start Kubernetes twice on an emulated machine. */
-const FILE_DEADLINE_S = 3600;
+/** Two files in test/long take more than an hour by design: the soak, and the thousand faults. */
+const deadlineOf = (file) => (/\/(soak|endurance)\.test\.ts$/.test(file) ? 6 : 1) * 3600;
 
 function testFiles(paths) {
   return paths.flatMap((path) => {
@@ -30,9 +30,9 @@ async function run(file, built) {
   const counts = { passed: 0, failed: 0 };
   const child = spawn(process.execPath, ["--enable-source-maps", built], {
     cwd: root,
-    env: { ...process.env, TAP: "1", TAP_TIMEOUT: String(FILE_DEADLINE_S) },
+    env: { ...process.env, TAP: "1", TAP_TIMEOUT: String(deadlineOf(file)) },
     stdio: ["ignore", "pipe", "inherit"],
-    timeout: (FILE_DEADLINE_S + 60) * 1000,
+    timeout: (deadlineOf(file) + 60) * 1000,
   });
   let output = "";
   const report = [];
