@@ -11,6 +11,7 @@ const LOOK_EVERY_MS = 10_000;
  */
 const QUIET = 0.05;
 const WORTH_A_PAUSE_MIB = 8;
+const TRIM_EVERY_LOOKS = 3;
 
 const residentMiB = (): number => Math.round(process.memoryUsage.rss() / 2 ** 20);
 
@@ -28,20 +29,24 @@ function fullCollector(): () => void {
 }
 
 /**
- * Collects garbage and returns memory to the kernel when the event loop is quiet, because neither V8 nor malloc does
- * so. V8 sizes its heap as if it had the machine to itself: under steady work the young generation grows to 128 MiB,
- * and the old to four times what is live. Call this only after the boot, since V8 refuses cached code once a flag has
- * changed.
+ * Collects garbage when the event loop is quiet and returns memory to the kernel, because neither V8 nor malloc does
+ * so. A node that is never quiet still returns what malloc has free, which needs no collection. V8 sizes its heap as if
+ * it had the machine to itself: under steady work the young generation grows to 128 MiB, and the old to four times what
+ * is live. Call this only after the boot, since V8 refuses cached code once a flag has changed.
  */
 export async function keepHeapSmall(scope: Scope, trimMalloc: () => Promise<void>): Promise<never> {
   setFlagsFromString("--semi-space-growth-factor=1");
   setFlagsFromString("--heap-growing-percent=50");
   const collect = fullCollector();
-  for (let smallest = 0; ; ) {
+  for (let [smallest, busyLooks] = [0, 0]; ; ) {
     const start = performance.eventLoopUtilization();
     await sleep(scope.signal, LOOK_EVERY_MS);
     const [size, began] = [residentMiB(), performance.now()];
-    if (size < smallest + WORTH_A_PAUSE_MIB || performance.eventLoopUtilization(start).utilization > QUIET) continue;
+    if (size < smallest + WORTH_A_PAUSE_MIB) continue;
+    if (performance.eventLoopUtilization(start).utilization > QUIET) {
+      if (++busyLooks % TRIM_EVERY_LOOKS === 0) await trimMalloc();
+      continue;
+    }
     collect();
     const pauseMs = Math.round(performance.now() - began);
     await trimMalloc();
