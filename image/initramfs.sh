@@ -173,8 +173,19 @@ verity=${verity%% *}
 
 # Sets $disk, $slot and $device, and gives up a slot that is damaged.
 choose_slot() {
-  # A variable is four bytes of attributes, then its value; these two are UTF-16.
-  selected=$(tr -dc '0-9a-z-' <$EFI/LoaderEntrySelected-$SYSTEMD)
+  # A variable is four bytes of attributes, then its value; these two are UTF-16. After a kexec the variables are still
+  # those of the firmware's last boot, so the command line names the entry, and whether it is on trial.
+  case $command_line in
+  *" cairn.entry="*)
+    selected=${command_line#* cairn.entry=}
+    selected=${selected%% *}
+    counted=${selected##*-}
+    ;;
+  *)
+    selected=$(tr -dc '0-9a-z-' <$EFI/LoaderEntrySelected-$SYSTEMD)
+    [ ! -e $EFI/LoaderBootCountPath-$SYSTEMD ] || counted=trial
+    ;;
+  esac
   IFS=- read -r _ generation slot _ <<END
 $selected
 END
@@ -196,7 +207,7 @@ END
   # the whole slot is checked first.
   set -- $EFI/dump-type0-*
   [ ! -e "$1" ] || slot_is_whole || give_up_slot
-  [ ! -e $EFI/LoaderBootCountPath-$SYSTEMD ] || arm_watchdog
+  [ "$counted" != trial ] || arm_watchdog
 }
 
 if [ -e $EFI/LoaderEntrySelected-$SYSTEMD ]; then

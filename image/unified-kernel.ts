@@ -2,6 +2,7 @@ import { mkdtemp, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { sectionsOf } from "../lib/formats/efi-program.ts";
+import { KEXEC_MARK } from "../lib/formats/slot-entries.ts";
 import {
   argumentsPcrOf,
   argumentsPolicy,
@@ -32,7 +33,7 @@ const COMMAND_LINE = [
 ].join(" ");
 
 /** systemd-boot orders entries by this version first. It never changes, so that their file names decide. */
-const OS_RELEASE = "ID=cairn\nPRETTY_NAME=Cairn\nVERSION_ID=1\n";
+const OS_RELEASE = `ID=cairn\nPRETTY_NAME=Cairn\nVERSION_ID=1\n${KEXEC_MARK}\n`;
 
 export const bootLoader = (debian: string): string => join(debian, EFI_PROGRAMS, "systemd-bootx64.efi");
 

@@ -97,7 +97,7 @@ async function main(machine: Machine): Promise<void> {
     const [{ registry }, directory] = [plugins, directories.node];
     const trials = await node.SettingsTrials.open(root, { membership, registry, supervisor, shutdown, directory });
     const served = api.prepareForNode(membership, plugins, trials, directories);
-    const boot = slots && node.bootControl(esp, slots, goDown);
+    const boot = slots && node.bootControl(machine, disk, slots, { shutdown, goDown });
     reportFitness(examine, supervisor, membership, plugins.states);
     node.provideLocalNode(root, plugins, membership, served, { shutdown, network, machine, logs, trials, boot });
     node.provideControlPlaneHost(root, plugins, membership, clock);

@@ -1,4 +1,5 @@
 import { constants, openSync, readFileSync } from "node:fs";
+import { open } from "node:fs/promises";
 import { Notifier } from "../runtime/value.ts";
 import { CGROUP_ROOT, Cgroups } from "./cgroups.ts";
 import { runningComponents } from "./components.ts";
@@ -91,6 +92,12 @@ export function hardwareMachine(
     trimMalloc: () => kernel.trimMalloc(),
     endProcesses: (signal, ms) => endProcesses(kernel, signal, ms),
     releaseFileSystems: () => unmountAll(kernel),
+    async loadKernel(image, initramfs, commandLine) {
+      const files = await Promise.all([open(image), open(initramfs)]);
+      await kernel
+        .loadKernel(files[0].fd, files[1].fd, commandLine)
+        .finally(() => Promise.all(files.map((file) => file.close())));
+    },
     halt: (action) => kernel.reboot(action),
   };
 }

@@ -21,7 +21,12 @@ const MOUNT_FLAGS = {
   rshared: 16384 | (1 << 20),
 } as const;
 
-const REBOOT_COMMANDS = { reboot: 0x01234567, poweroff: 0x4321fedc, "signal-on-ctrl-alt-del": 0 } as const;
+const REBOOT_COMMANDS = {
+  reboot: 0x01234567,
+  poweroff: 0x4321fedc,
+  kexec: 0x45584543,
+  "signal-on-ctrl-alt-del": 0,
+} as const;
 
 const [P_ALL, WNOHANG, WEXITED, WNOWAIT, ECHILD] = [0, 1, 4, 0x01000000, 10];
 const SIGINFO = { bytes: 128, pidOffset: 16 };
@@ -32,6 +37,7 @@ const SCHED_RESET_ON_FORK = 0x40000000;
 const WDIOC_SETTIMEOUT = 0xc0045706;
 const [CLOCK_REALTIME, TIME_ERROR, TIMEX_BYTES] = [0, 5, 208];
 const RLIMIT_NOFILE = 7;
+const SYS_KEXEC_FILE_LOAD = 320;
 const RECORDS_PER_TURN = 64;
 
 export interface Mount {
@@ -85,6 +91,13 @@ export class Kernel {
   /** Waits until a terminal has sent all that was written to it. */
   async drain(fd: number): Promise<void> {
     await this.#inPool("drain the console", "int tcdrain(int)", fd);
+  }
+
+  /** Loads the kernel that `reboot("kexec")` starts. The C library has no function for this. */
+  async loadKernel(kernelFd: number, initramfsFd: number, commandLine: string): Promise<void> {
+    const load = "long syscall(long, long, long, unsigned long, const char *, unsigned long)";
+    const length = Buffer.byteLength(commandLine) + 1;
+    await this.#inPool("load the kernel", load, SYS_KEXEC_FILE_LOAD, kernelFd, initramfsFd, length, commandLine, 0);
   }
 
   /** Runs on this thread, because at the end of a shutdown every thread of the pool may be stuck on a dead disk. */

@@ -72,6 +72,8 @@ export interface Machine {
   endProcesses(signal: "SIGTERM" | "SIGKILL", ms: number): Promise<boolean>;
   /** Syncs and unmounts. Resolves to what went wrong. */
   releaseFileSystems(): Promise<string[]>;
-  /** Reboots or powers off at once. */
-  halt(action: PowerAction): void;
+  /** Takes the paths of a kernel and its initramfs, for `halt("kexec")`. A sandbox refuses. */
+  loadKernel(kernel: string, initramfs: string, commandLine: string): Promise<void>;
+  /** Reboots, powers off or starts the loaded kernel at once. */
+  halt(action: PowerAction | "kexec"): void;
 }

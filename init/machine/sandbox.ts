@@ -55,6 +55,7 @@ export function sandboxMachine(kernel: Kernel, version: string): Machine {
     endProcesses: (signal, ms) => endProcesses(kernel, signal, ms),
     // The mounts end with the namespace, and the file systems behind them are the host's to sync.
     releaseFileSystems: async () => [],
+    loadKernel: () => Promise.reject(new Error("a sandbox has its host's kernel")),
     halt: (action) => kernel.reboot(action),
   };
 }

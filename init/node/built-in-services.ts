@@ -33,6 +33,7 @@ import type { Scope } from "../runtime/scope.ts";
 import type { Watchable } from "../runtime/value.ts";
 import type { Workloads } from "../shutdown/workloads.ts";
 import type { ClusterClock } from "../time/clock-sync.ts";
+import type { KernelLoader } from "../update/kexec.ts";
 import type { LeaderRequest } from "../update/updater.ts";
 
 /** What outside plugins see of `LocalNode`. It is public: members may be added, and none removed. */
@@ -63,6 +64,8 @@ export interface BootControl {
   runningKernel(): string | undefined;
   /** Drains the node and reboots it. */
   reboot(reason: string): Promise<void>;
+  /** Until `scope` stops, a planned reboot starts the kernel that `loader` loads, and skips the firmware. */
+  useKexec(scope: Scope, loader: KernelLoader): void;
 }
 
 /** The node that a plugin runs on. Always provided. */

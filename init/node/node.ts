@@ -22,9 +22,10 @@ import type { SettingsTrials } from "../settings/settings-trials.ts";
 import type { OwnShutdown } from "../shutdown/own-shutdown.ts";
 import type { Shutdown } from "../shutdown/shutdown.ts";
 import type { Directories } from "../storage/directories.ts";
-import type { Esp } from "../storage/esp.ts";
+import type { Disk } from "../storage/disk.ts";
 import type { ClusterClock } from "../time/clock-sync.ts";
 import type { BootSlots } from "../update/boot-slots.ts";
+import { kexecShortcut } from "../update/kexec.ts";
 import { type BootControl, ControlPlaneHost, LocalNode } from "./built-in-services.ts";
 import type { ServedNode } from "./node-api.ts";
 import type { NodePlugins } from "./node-plugins.ts";
@@ -60,11 +61,18 @@ export function runMembership(
   root.run("membership", (scope) => membership.run(scope, { status, report, prover, setHosts: network.setHosts }));
 }
 
-export function bootControl(esp: Esp, slots: BootSlots, goDown: OwnShutdown): BootControl {
+export function bootControl(
+  machine: Machine,
+  disk: Pick<Disk, "esp" | "system">,
+  slots: BootSlots,
+  { shutdown, goDown }: { shutdown: Shutdown; goDown: OwnShutdown },
+): BootControl {
+  const { esp } = disk;
   return {
     useEsp: (access, work) => (access === "read" ? esp.use(access, work) : esp.change(work)),
     runningKernel: () => (slots.running?.kind === "good" ? `/${ENTRY_DIRECTORY}/${slots.running.file}` : undefined),
     reboot: (reason) => goDown("reboot", reason),
+    useKexec: ({ signal }, loader) => shutdown.skipFirmwareWith(signal, kexecShortcut(machine, disk, slots, loader)),
   };
 }
 

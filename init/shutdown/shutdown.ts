@@ -18,8 +18,10 @@ import { DEFAULT_DRAIN_MS, WorkloadShutdown } from "./workloads.ts";
  * must fit into its 60 s.
  */
 const DEADLINES_MS = {
+  nextKernel: 60_000,
   plugins: 300_000,
   runnables: 12_000,
+  bootCount: 5000,
   term: 5000,
   kill: 3000,
   fileSystems: 30_000,
@@ -34,7 +36,12 @@ export interface ShutdownOptions {
   /** The workloads have been moved away already. */
   readonly drained?: boolean;
   readonly drainTimeoutMs?: number;
+  /** An operator wants this reboot and nothing is known to be wrong with the machine, so it may skip the firmware. */
+  readonly planned?: boolean;
 }
+
+/** Loads the next kernel, or throws why not. Resolves to what must be done last before that kernel starts. */
+export type Shortcut = () => Promise<() => Promise<void>>;
 
 export interface ShutdownParts {
   readonly machine: Pick<Machine, "endProcesses" | "releaseFileSystems" | "halt">;
@@ -52,6 +59,7 @@ export class Shutdown {
   readonly #parts: ShutdownParts;
   readonly #requested = new Value<PowerAction | undefined>(undefined);
   #skipsDrain = false;
+  #shortcut: Shortcut | undefined;
   #stopPlugins = async (): Promise<unknown> => undefined;
 
   constructor(parts: ShutdownParts) {
@@ -73,6 +81,14 @@ export class Shutdown {
     this.#stopPlugins = step;
   }
 
+  /** Has planned reboots use kexec, until `signal` aborts. */
+  skipFirmwareWith(signal: AbortSignal, shortcut: Shortcut): void {
+    this.#shortcut = shortcut;
+    signal.addEventListener("abort", () => {
+      if (this.#shortcut === shortcut) this.#shortcut = undefined;
+    });
+  }
+
   /**
    * Begins the shutdown and returns at once. The first request wins. A later one returns false, and can do no more than
    * end the drain.
@@ -88,15 +104,18 @@ export class Shutdown {
     return true;
   }
 
-  async #run(action: PowerAction, { skipDrain, drained, drainTimeoutMs }: ShutdownOptions): Promise<void> {
+  async #run(action: PowerAction, { skipDrain, drained, drainTimeoutMs, planned }: ShutdownOptions): Promise<void> {
     const { machine, supervisor, terminal, clock = systemClock } = this.#parts;
     if (!skipDrain && !drained) await this.workloads.drain(drainTimeoutMs ?? DEFAULT_DRAIN_MS);
     await this.workloads.stop();
     await new Promise<void>((resolve) => clock.after(ANSWER_MS, resolve));
+    const countBoot = action === "reboot" && planned ? await this.#loadNextKernel() : undefined;
     await this.#step("stopping the plugins", DEADLINES_MS.plugins, async () => void (await this.#stopPlugins()));
     await this.#step("stopping the services", DEADLINES_MS.runnables, async () => {
       for (const name of await supervisor.stop()) this.#say("warn", `${name} is stuck; going on without it`);
     });
+    // This comes late, because a power cut from here on costs a new version its trial.
+    const isCounted = countBoot && (await this.#step("counting the next boot", DEADLINES_MS.bootCount, countBoot));
     await this.#step("ending the remaining processes", DEADLINES_MS.term + DEADLINES_MS.kill + 1000, async () => {
       if (await machine.endProcesses("SIGTERM", DEADLINES_MS.term)) return;
       this.#say("warn", "killing the processes that ignored SIGTERM");
@@ -107,14 +126,37 @@ export class Shutdown {
     });
     this.#say("info", "done");
     await settlesWithin(DEADLINES_MS.console, terminal.flush(), clock);
+    if (isCounted)
+      await this.#step("starting the next kernel", DEADLINES_MS.console, async () => machine.halt("kexec"));
     machine.halt(action);
   }
 
-  async #step(what: string, ms: number, work: () => Promise<void>): Promise<void> {
+  async #loadNextKernel(): Promise<(() => Promise<void>) | undefined> {
+    const shortcut = this.#shortcut;
+    let countBoot: (() => Promise<void>) | undefined;
+    const load = async (): Promise<void> => {
+      countBoot = await shortcut?.().catch((error: unknown) => {
+        this.#say("warn", `rebooting through the firmware: ${messageOf(error)}`);
+        return undefined;
+      });
+    };
+    if (shortcut) await this.#step("loading the next kernel", DEADLINES_MS.nextKernel, load);
+    return countBoot;
+  }
+
+  /** Resolves to whether the work succeeded in time. */
+  async #step(what: string, ms: number, work: () => Promise<void>): Promise<boolean> {
     this.#say("info", what);
-    const attempt = work().catch((error: unknown) => this.#say("warn", `${what} failed: ${messageOf(error)}`));
-    if (await settlesWithin(ms, attempt, this.#parts.clock)) return;
+    const attempt = work().then(
+      () => true,
+      (error: unknown) => {
+        this.#say("warn", `${what} failed: ${messageOf(error)}`);
+        return false;
+      },
+    );
+    if (await settlesWithin(ms, attempt, this.#parts.clock)) return attempt;
     this.#say("warn", `gave up ${what} after ${ms / 1000} s`);
+    return false;
   }
 
   /** Prints directly to the terminal, because the console's runnable stops along with the others. */

@@ -128,6 +128,11 @@ export class BootSlots {
     return this.#rename(this.idleSlot, { kind: "untried" });
   }
 
+  /** Uses up the idle slot's one boot, as the boot loader does when it starts it. */
+  spendTrial(): Promise<void> {
+    return this.#rename(this.idleSlot, { kind: "tried" });
+  }
+
   keepRunning(): Promise<void> {
     return this.#rename(this.runningSlot, { kind: "good" });
   }

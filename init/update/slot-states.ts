@@ -38,6 +38,13 @@ export function nextGeneration(entries: readonly SlotEntry[]): number {
   return Math.max(0, ...entries.map(({ generation }) => generation)) + 1;
 }
 
+/** The entry that the boot loader would start next. Undefined if the running one is not good, and so is being left. */
+export function entryAfterKexec(running: FoundEntry | undefined, idle: FoundEntry | undefined): FoundEntry | undefined {
+  if (running?.kind !== "good") return undefined;
+  const canBoot = idle?.kind === "good" || idle?.kind === "untried";
+  return canBoot && idle.generation > running.generation ? idle : running;
+}
+
 export function describeSlots(entries: readonly FoundEntry[], runningSlot: SlotName): Slot[] {
   return (["a", "b"] as const).map((name) => {
     const entry = entryOfSlot(entries, name);

@@ -142,7 +142,7 @@ export class Updater {
   #leave({ idleSlot: slot, idle }: BootSlots, why: string): SlotChange {
     const { bootId, shutdown } = this.#parts;
     const version = idle?.version ?? "";
-    shutdown.request("reboot", `to version ${version}, for ${why}`);
+    shutdown.request("reboot", `to version ${version}, for ${why}`, { planned: true });
     this.#leaving = { bootId, slot, version };
     return this.#leaving;
   }

@@ -5,6 +5,9 @@ export const ENTRY_DIRECTORY = "EFI/Linux";
 /** Versions are restricted because they end up in file names and in os-release. */
 export const VERSION_PATTERN = /^[A-Za-z0-9][A-Za-z0-9._~-]{0,63}$/;
 
+/** A line of a kernel image's os-release, which says that its initramfs reads the argument `cairn.entry`. */
+export const KEXEC_MARK = "CAIRN_KEXEC=1";
+
 export type SlotName = "a" | "b";
 
 /** systemd-boot sees only `.efi` files. It renames "untried" to "tried" as it starts one, and sorts "tried" last. */

@@ -31,7 +31,7 @@ export interface WantedArguments {
  * `commandLine` is the running one.
  */
 export function trialEntries(kernel: string, commandLine: string, words: readonly string[], seconds: number) {
-  const present = commandLine.trim().replace(/ cairn\.trial=\d+/, "");
+  const present = commandLine.trim().replace(/ cairn\.(trial|entry)=\S+/g, "");
   const [own] = present.split(` ${MARK}`);
   return {
     [`${basename(kernel)}.1.conf`]: entryFor(kernel, present),

@@ -1,16 +1,18 @@
 import { isDeepStrictEqual } from "node:util";
-import { derive, type PluginDirectories, restartOnChange, type Scope } from "cairn-os/plugin";
+import { derive, type PluginDirectories, restartOnChange, type Scope, untilAborted, Value } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { keepKernel, worksInSandbox } from "./kernel.ts";
 import { keepKernelArguments } from "./kernel-arguments.ts";
+import { loadKernel, whyNoKexec } from "./kexec.ts";
 import settings, { type MachineSettings } from "./settings.ts";
 
-function leftOutOfSandbox({ sysctls, modules, kernel_arguments }: MachineSettings): string | undefined {
+function leftOutOfSandbox({ sysctls, modules, kernel_arguments, kexec }: MachineSettings): string | undefined {
   const names = [
     ...Object.keys(sysctls).filter((name) => !worksInSandbox(name)),
     ...Object.entries({ modules, kernel_arguments }).flatMap(([name, { length }]) =>
       length > 0 ? `machine.${name}` : [],
     ),
+    ...(kexec ? ["machine.kexec"] : []),
   ];
   return names[0] && `a sandbox has its host's kernel, and leaves out ${names.join(", ")}`;
 }
@@ -40,6 +42,17 @@ export function runMachine(scope: Scope, node: PrivilegedNode, { runtime }: Plug
     node.reports.addWarning(scope, warning);
     return;
   }
+  const kexec = {
+    sources: [current, node.status],
+    read: () => ({ isWanted: current.get().kexec, obstacle: whyNoKexec(node.status.get().secureBoot) }),
+  };
+  restartOnChange(scope, "kexec", kexec, async (own, { isWanted, obstacle }) => {
+    if (!isWanted) return own.done();
+    if (obstacle) node.reports.addWarning(own, new Value(`machine.kexec has no effect, because ${obstacle}`));
+    else boot.useKexec(own, (next) => loadKernel(boot, next, runtime));
+    own.healthy();
+    await untilAborted(own.signal);
+  });
   const inputs = {
     sources: [current, node.isTryingSettings],
     read: () => ({ words: current.get().kernel_arguments, isTrial: node.isTryingSettings.get() }),

@@ -1,5 +1,6 @@
 // Applies the `machine` settings on every node. kernel.ts sets modules and sysctls, and kernel-arguments.ts has the boot
-// loader pass further arguments. The proxy and the CAs are for other plugins, which get them from api.ts.
+// loader pass further arguments. kexec.ts lets a planned reboot skip the firmware.
+// The proxy and the CAs are for other plugins, which get them from api.ts.
 // Under Secure Boot, cairnctl signs the arguments (signing.ts) and the leader keeps them (signature-store.ts).
 
 import { definePlugin, unrecordedCall } from "cairn-os/plugin";

@@ -43,6 +43,11 @@ const settings = defineSettings(
       check: (all) =>
         all.join(" ").length > MAX_ARGUMENTS_LENGTH && "together they are over the limit of 1,024 characters",
     }),
+    kexec: setting.flag({
+      scope: "node",
+      description:
+        "Whether a planned reboot starts the next kernel directly, and skips the firmware. Not with Secure Boot.",
+    }),
     proxy: setting.group({
       http: proxyUrl("The proxy for plain HTTP, such as http://proxy.example:3128."),
       https: proxyUrl("The proxy for HTTPS."),

@@ -7,6 +7,7 @@ export type { Founding } from "../../init/membership/founding.ts";
 export { type BootControl, ControlPlaneHost, LocalNode as PrivilegedNode } from "../../init/node/built-in-services.ts";
 export { calling, channelTo, type Peer } from "../../init/node/peer-calls.ts";
 export { LEADER_WORK_PREFIX } from "../../init/registry/leader-work.ts";
+export type { KernelLoader, NextKernel } from "../../init/update/kexec.ts";
 export { MAX_REPORTED_EVENT } from "../../lib/cluster/event-limits.ts";
 export { labelFaults, labelKeyFault, labelValueFault, MAX_LABELS } from "../../lib/cluster/labels.ts";
 export { protectionFault } from "../../lib/cluster/storage-policy.ts";

@@ -15,3 +15,5 @@ export {
   versionIn,
   whyNoChangesInTurn,
 } from "../../lib/bundle/version-skew.ts";
+export { sectionsOf } from "../../lib/formats/efi-program.ts";
+export { KEXEC_MARK } from "../../lib/formats/slot-entries.ts";

@@ -42,6 +42,38 @@ t.test("a shutdown reaches its end though every step hangs or fails, and the fir
   );
 });
 
+t.test("only a planned reboot uses kexec, and any failure on the way leaves it to the firmware", async (t) => {
+  const [works, fails] = [async () => {}, () => Promise.reject(new Error("no"))];
+  for (const [action, planned, shortcut, first] of [
+    ["reboot", true, async () => works, "kexec"],
+    ["reboot", false, async () => works, "reboot"],
+    ["poweroff", true, async () => works, "poweroff"],
+    ["reboot", true, fails, "reboot"],
+    ["reboot", true, never, "reboot"],
+    ["reboot", true, async () => fails, "reboot"],
+    ["reboot", true, async () => never, "reboot"],
+  ]) {
+    const halts = [];
+    await new Promise((resolve) => {
+      const halt = (how) => {
+        halts.push(how);
+        if (how === "kexec") throw new Error("the kernel refused");
+        resolve();
+      };
+      const shutdown = new Shutdown({
+        machine: { endProcesses: async () => true, releaseFileSystems: async () => [], halt },
+        supervisor: { stop: async () => [] },
+        terminal: { print() {}, flush: works },
+        logs: new LogTree(),
+        clock: impatient,
+      });
+      shutdown.skipFirmwareWith(new AbortController().signal, shortcut);
+      shutdown.request(action, "asked", { planned });
+    });
+    t.same(halts, [...new Set([first, action])]);
+  }
+});
+
 t.test("a shutdown unmounts what may hold a disk, newest first", async (t) => {
   const points = ["/", "/proc", "/run", "/dev/pts", "/data", "/var", "/run/pod\\040a", "/data/volume"];
   const table = points.map((point) => `source ${point} type rw 0 0\n`).join("");

@@ -16,6 +16,7 @@ import type { PowerAction } from "../../machine/machine.ts";
 import type { LogArchive } from "../../observability/log-archive.ts";
 import type { LogTree } from "../../runtime/log-tree.ts";
 import type { Supervisor } from "../../runtime/supervisor.ts";
+import type { ShutdownOptions } from "../../shutdown/shutdown.ts";
 import { describeRunnables, streamLogs, streamPreviousLogs } from "./inspection.ts";
 import { goDown, type PowerControl, refuseOtherAction, shutDown } from "./power.ts";
 
@@ -50,8 +51,8 @@ function carryOver(given: NodeParameters, present: NodeParameters | undefined): 
 
 export function nodeService(parts: NodeServiceParts): Handlers<typeof NodeServiceRpc> {
   const { supervisor, logs, bootId, shutdown } = parts;
-  const power = (action: PowerAction, why: string, call: Call, skipDrain = false): PowerResponse => {
-    goDown(shutdown, action, why, call, { skipDrain });
+  const power = (action: PowerAction, why: string, call: Call, options?: ShutdownOptions): PowerResponse => {
+    goDown(shutdown, action, why, call, options);
     return { bootId };
   };
   return {
@@ -67,8 +68,8 @@ export function nodeService(parts: NodeServiceParts): Handlers<typeof NodeServic
       const running = supervisor.tree().map(({ name }) => name);
       return streamLogs(logs, running, request, signal);
     },
-    reboot: ({ skipDrain }, call) => power("reboot", "asked", call, skipDrain),
-    powerOff: ({ skipDrain }, call) => power("poweroff", "asked", call, skipDrain),
+    reboot: ({ skipDrain }, call) => power("reboot", "asked", call, { skipDrain, planned: true }),
+    powerOff: ({ skipDrain }, call) => power("poweroff", "asked", call, { skipDrain }),
     async *shutDown(request, call) {
       for await (const progress of shutDown(shutdown, request, call)) yield { ...progress, bootId };
     },

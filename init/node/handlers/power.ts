@@ -70,12 +70,12 @@ export async function* shutDown(
     if (workloads.progress.get().step !== "none") throw refused("another caller is draining the node; try again later");
     workloads
       .requireDrain(call.signal, drainTimeoutMs, () => requested.get() !== undefined)
-      .then(() => goDown(shutdown, action, "asked", call, { drained: true }))
+      .then(() => goDown(shutdown, action, "asked", call, { drained: true, planned: true }))
       .catch((error) => {
         const outcome = requested.get() ? "the node is going down all the same" : "the node stays up";
         failure.set(refused(`the drain did not finish, and ${outcome}: ${messageOf(error)}`));
       });
-  } else goDown(shutdown, action, "asked", call, { skipDrain, drainTimeoutMs });
+  } else goDown(shutdown, action, "asked", call, { skipDrain, drainTimeoutMs, planned: true });
 
   let told = 0;
   for await (const _ of changes(call.signal, workloads.progress, requested, failure)) {
