@@ -4,7 +4,14 @@ import { ManagementRpc } from "../../proto/generated/index.ts";
 import { startCluster } from "../harness/cluster.ts";
 import { refusal } from "../harness/light-nodes.ts";
 import { Swarm } from "../harness/swarm.ts";
-import { changeLeader, etcdCounts, needlessDeliveries, writesDuringHeartbeats } from "../harness/swarm-checks.ts";
+import {
+  changeLeader,
+  duringArrivals,
+  etcdCounts,
+  needlessDeliveries,
+  untilAllAreDown,
+  writesDuringHeartbeats,
+} from "../harness/swarm-checks.ts";
 
 const cluster = await startCluster(t, { controlPlanes: 3 });
 const alone = await etcdCounts(cluster);
@@ -46,6 +53,11 @@ t.test("a change of one node is sent to that node alone", async (t) => {
 
 t.test("heartbeats write nothing to etcd", async (t) => {
   t.equal(await writesDuringHeartbeats(cluster, swarm), 0);
+});
+
+t.test("nodes that power on together all join, and the leader calls none dead and keeps its lock", async (t) => {
+  await untilAllAreDown(cluster, swarm);
+  t.has(await duringArrivals(cluster, () => swarm.powerOn()), { calledDead: 0, lostLocks: 0 });
 });
 
 t.test(

@@ -66,3 +66,41 @@ export async function changeLeader(cluster: RunningCluster, swarm: Swarm, ms?: n
   hasHeardAll();
   return { calledDead: calledDead.size, lostLocks: terms - 1, ms: tookMs };
 }
+
+/** Watches through a follower while nodes arrive. A node counts as called dead only after it has been heard. */
+export async function duringArrivals(cluster: RunningCluster, arrive: () => Promise<void>, afterMs = 0) {
+  const leader = await cluster.leader();
+  const follower = cluster.channelTo(cluster.nodes.find((node) => node !== leader));
+  const [heard, calledDead, watching] = [new Set<string>(), new Set<string>(), new AbortController()];
+  let terms = 0;
+  const watch = async (): Promise<never> => {
+    for await (const { reset, nodes } of follower.stream(ManagementRpc.watchNodes, {}, { signal: watching.signal })) {
+      terms += Number(reset);
+      for (const { id, health } of nodes) {
+        if (health === Health.HEALTHY) heard.add(id);
+        if (health === Health.HEARTBEAT_TIMEOUT && heard.has(id)) calledDead.add(id);
+      }
+    }
+    throw new Error("the watch has ended");
+  };
+  const broken = watch();
+  try {
+    await Promise.race([waitFor("the list of nodes", () => terms > 0), broken]);
+    const began = performance.now();
+    await Promise.race([arrive(), broken]);
+    const ms = performance.now() - began;
+    await Promise.race([sleep(afterMs), broken]);
+    return { calledDead: calledDead.size, lostLocks: terms - 1, ms };
+  } finally {
+    watching.abort();
+  }
+}
+
+/** Stops the swarm, and waits until the leader has missed every node. */
+export async function untilAllAreDown(cluster: RunningCluster, swarm: Swarm): Promise<void> {
+  await swarm.powerOff();
+  await waitFor("the leader to miss every node", async () => {
+    const { nodes } = await cluster.client.unary(ManagementRpc.getNodes, { filter: "node.health == HEALTHY" });
+    return nodes.length === cluster.nodes.length;
+  });
+}

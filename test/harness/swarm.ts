@@ -35,14 +35,17 @@ export class Swarm {
     return new Swarm(cluster, directory, await Promise.all(programs));
   }
 
-  /** Enrols and approves nodes until there are `size`, each with a watch and an answered heartbeat. */
-  async growTo(size: number, ms = 60_000 + size * 200): Promise<void> {
+  /**
+   * Enrols and approves nodes until there are `size`, each with a watch and an answered heartbeat. Each process starts
+   * `atOnce` of them together.
+   */
+  async growTo(size: number, atOnce = 4, ms = 60_000 + size * 200): Promise<void> {
     const { register } = await invite(this.cluster.client);
     const endpoints = [(await this.cluster.leader()).address];
     const parameters = NodeParameters.encode({ register: { ...register, endpoints } }).toString("base64");
     const more = size - this.ids.length;
     const adding = this.programs.map(({ ask }, index, { length }) =>
-      ask("add", Math.floor((more + index) / length), this.directory, parameters),
+      ask("add", Math.floor((more + index) / length), this.directory, parameters, atOnce),
     );
     const growing = new AbortController();
     const late = setTimeout(() => growing.abort(new Error(`only ${this.ids.length} of ${size} nodes enrolled`)), ms);
@@ -50,6 +53,15 @@ export class Swarm {
       clearTimeout(late);
       growing.abort();
     });
+  }
+
+  async powerOff(): Promise<void> {
+    await Promise.all(this.programs.map(({ ask }) => ask("powerOff")));
+  }
+
+  /** Starts all nodes in the same moment from what they have stored, and resolves when each has joined. */
+  async powerOn(): Promise<void> {
+    await Promise.all(this.programs.map(({ ask }) => ask("powerOn")));
   }
 
   async tally(): Promise<Tally> {
