@@ -8,6 +8,7 @@ import { isAbsolute, join } from "node:path";
 export const TEST_TOOLS = {
   prometheus: { debian: "prometheus" },
   curl: { conda: "curl" },
+  jq: { conda: "jq" },
   grpcurl: { conda: "grpcurl" },
   kubectl: { conda: "kubernetes-client=1.34" },
   coredns: { conda: "coredns" },

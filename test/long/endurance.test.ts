@@ -17,9 +17,6 @@ for (const flags of RUNS) {
     const args = ["test/script.mjs", "test/chaos/main.ts", "--client-pause=800", ...flags];
     const summary = await outputOf(startProgram(process.execPath, args).ended);
     console.error(`# ${flags[0]}: ${summary.trim()}`);
-    t.match(
-      summary,
-      new RegExp(`^${flags[1].split("=")[1]} faults, [1-9]\\d* writes .* 0 violations`),
-    );
+    t.match(summary, new RegExp(`^${flags[1].split("=")[1]} faults, [1-9]\\d* writes .* 0 violations`));
   });
 }
