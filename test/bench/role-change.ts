@@ -1,6 +1,8 @@
 import { once } from "node:events";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { projectPath } from "../../image/project.ts";
+import { writeAtomically } from "../../lib/files/files.ts";
 import { EtcdClient } from "../../plugins/consensus/etcd/etcd-client.ts";
 import { ManagementRpc, NodeServiceRpc } from "../../proto/generated/index.ts";
 import { type LocalNode, type RunningCluster, startCluster } from "../harness/cluster.ts";
@@ -21,6 +23,7 @@ const initWithStopwatch = () => bundleLikeInit("init/main.ts", [projectPath("tes
 async function stopwatchOn(cluster: RunningCluster, node: LocalNode) {
   const leader = cluster.channelTo(await cluster.leader());
   const log = cluster.channelTo(node).stream(NodeServiceRpc.getLogs, { name: "role", tail: 0, follow: true });
+  const answers: number[] = [];
   const change = async (stopwatch: boolean, effect: RegExp): Promise<RegExpMatchArray> => {
     const logged = async () => {
       for (;;) {
@@ -30,7 +33,12 @@ async function stopwatchOn(cluster: RunningCluster, node: LocalNode) {
       }
     };
     const request = { id: node.nodeId, roles: { stopwatch } };
-    return (await Promise.all([logged(), leader.unary(ManagementRpc.updateNodeRoles, request)]))[0];
+    const [found, ms] = await Promise.all([
+      logged(),
+      timed(() => leader.unary(ManagementRpc.updateNodeRoles, request)),
+    ]);
+    if (stopwatch) answers.push(ms);
+    return found;
   };
   // The log is followed from this entry on.
   const following = log.next();
@@ -39,7 +47,7 @@ async function stopwatchOn(cluster: RunningCluster, node: LocalNode) {
   await following;
   const take = () => change(false, /^stop stopwatch$/);
   await take();
-  return { take, give: async () => BigInt((await change(true, /^reading (\d+)$/))[1]) };
+  return { answers, take, give: async () => BigInt((await change(true, /^reading (\d+)$/))[1]) };
 }
 
 /** Gives a function that times a put at the leader of three bare members, until a watch there has its event. */
@@ -61,10 +69,12 @@ export async function roleChange(bench: Bench): Promise<Row[]> {
   const cluster = await startCluster(bench, { controlPlanes: 3, workers: 1, init: await initWithStopwatch() });
   const stopwatch = await stopwatchOn(cluster, cluster.nodes[3]);
   const put = await bareWatch(bench);
-  const baseline: number[] = [];
+  const [baseline, stores] = [[], []];
+  const [file, state] = [join((await cluster.local.machine("m4")).data, "stopwatch"), Buffer.alloc(4096)];
   const samples = await sample(bench.runs * SAMPLES_PER_RUN, async () => {
     await sleep(PAUSE_MS);
     baseline.push(await put());
+    stores.push(await timed(() => writeAtomically(file, state)));
     await sleep(PAUSE_MS);
     const sent = process.hrtime.bigint();
     const started = await stopwatch.give();
@@ -80,6 +90,8 @@ export async function roleChange(bench: Bench): Promise<Row[]> {
       baseline: { name: "bare etcd, put to watch event", samples: baseline },
       target: 2,
     },
+    { measure: "... to the leader's answer", unit: "ms", samples: stopwatch.answers },
+    { measure: "... a synced replacement of a file, as the node makes of its state", unit: "ms", samples: stores },
   ];
 }
 
