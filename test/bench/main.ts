@@ -12,6 +12,7 @@ import { heartbeat } from "./heartbeat.ts";
 import { movingAddress } from "./moving-address.ts";
 import { networkPolicy } from "./network-policy.ts";
 import { nodeList } from "./node-list.ts";
+import { powerOn } from "./power-on.ts";
 import { roleChange, roleMemory } from "./role-change.ts";
 import { scale } from "./scale.ts";
 import { scheduling } from "./scheduling.ts";
@@ -31,6 +32,7 @@ const BENCHMARKS: Record<string, Benchmark> = {
   transfer,
   delta,
   scale,
+  "power-on": powerOn,
   dns,
   "network-policy": networkPolicy,
   "moving-address": movingAddress,
