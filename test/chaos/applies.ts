@@ -2,7 +2,7 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { ManagementRpc } from "../../proto/generated/index.ts";
-import type { RunningCluster } from "../harness/cluster.ts";
+import { outputOf, type RunningCluster } from "../harness/cluster.ts";
 import { scratch, waitFor } from "../harness/machines.ts";
 
 const LABEL = "applied";
@@ -26,8 +26,7 @@ export class Applies {
     const nodes = [{ match: {}, labels: { [LABEL]: value } }];
     const file = join(scratch, `${this.cluster.local.name}-${value}.json`);
     await writeFile(file, JSON.stringify({ settings: { ...this.settings, kubernetes }, nodes }));
-    const { code, stderr } = await this.cluster.cairnctl("apply", "-f", file, "--yes");
-    if (code !== 0) throw new Error(stderr);
+    await outputOf(this.cluster.cairnctl("apply", "-f", file, "--yes"));
     this.acknowledged++;
   }
 

@@ -17,7 +17,7 @@ import { StaleWriteAudit } from "./stale-writes.ts";
 const FAULTS_BETWEEN_RESTS = 8;
 const RECOVERY_MS = 180_000;
 /** A rotation of Kubernetes' CA restarts every controller's programs three times, in turn. */
-const ROTATION_MS = 420_000;
+const KUBERNETES_ROTATION_MS = 420_000;
 
 export interface ChaosOptions {
   seed: number;
@@ -42,8 +42,8 @@ async function startOnSmallDisks(owner: Owner, kubernetes: boolean): Promise<Run
 }
 
 /** Throws unless the cluster becomes healthy unaided, with all its nodes, and etcd's voters exactly the role's holders. */
-async function comeToRest(cluster: RunningCluster): Promise<void> {
-  await untilRotated(cluster, ROTATION_MS);
+async function comeToRest(cluster: RunningCluster, kubernetes: boolean): Promise<void> {
+  await untilRotated(cluster, kubernetes ? KUBERNETES_ROTATION_MS : RECOVERY_MS);
   const isSettled = async () => {
     const { waitingFor } = await cluster.client.unary(SettingsRpc.getSettingsProgress, {});
     if (waitingFor) throw new Error(`it waits for ${waitingFor}`);
@@ -124,7 +124,7 @@ export async function runChaos(owner: Owner, options: ChaosOptions) {
         await strikeAndHeal(cluster, where, next, (line) => say(`${++struck}: ${line}`));
       }
       await clients.holdRoles(async () => {
-        await comeToRest(cluster);
+        await comeToRest(cluster, kubernetes);
         await applies.untilFinished(RECOVERY_MS);
         violations.push(...((await application?.check(RECOVERY_MS)) ?? []));
         violations.push(...(await audit.catchUp()), ...(await credentialFaults(cluster, first)));
