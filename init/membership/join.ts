@@ -7,7 +7,7 @@ import type { Scope } from "../runtime/scope.ts";
 import { nextChange, type Value, type Watchable } from "../runtime/value.ts";
 import type { Prover } from "./attestation/prover.ts";
 import { isExpelled } from "./facts.ts";
-import { askAny, type Contact } from "./leader/contacts.ts";
+import { askAny, type Contact, pauseMs, spreadOf } from "./leader/contacts.ts";
 import type { Verifier } from "./leader/verifier.ts";
 import { joinCredentials, type NodeStateStore } from "./node-state.ts";
 
@@ -77,7 +77,7 @@ export async function join(
       const isUnattested =
         failedWith(error, Code.FAILED_PRECONDITION) && !!store.current.get().view?.node?.tpmFingerprint;
       if (failedWith(error, Code.NOT_FOUND) || isUnattested) scope.problem(messageOf(error));
-      await nextChange(scope.signal, [contacts], ASK_AGAIN_MS);
+      await nextChange(scope.signal, [contacts], pauseMs(spreadOf(id, store.current.get().view), ASK_AGAIN_MS));
     }
   }
 }

@@ -15,11 +15,12 @@ import type { Prover } from "./attestation/prover.ts";
 import { register } from "./enrolment.ts";
 import { factsOf, isExpelled } from "./facts.ts";
 import { join } from "./join.ts";
+import { awaitTurn } from "./leader/boot-turn.ts";
 import { Connection } from "./leader/connection.ts";
-import { contactsIn, isListedIn, LOOPBACK } from "./leader/contacts.ts";
+import { contactsIn, isListedIn, LOOPBACK, spreadOf } from "./leader/contacts.ts";
 import { resolveLeader } from "./leader/resolver.ts";
 import { Verifier } from "./leader/verifier.ts";
-import { type NodeStateStore, trustOf } from "./node-state.ts";
+import { joinCredentials, type NodeStateStore, trustOf } from "./node-state.ts";
 import { keepCertified } from "./renewal.ts";
 import { reportStatus, sendHeartbeats } from "./reporting.ts";
 import { watchRoles } from "./role-watch.ts";
@@ -115,6 +116,12 @@ export class Membership {
   async #stayInTouch(scope: Scope, { status, report, prover }: MembershipInputs): Promise<void> {
     const { id, connection, store, view } = this;
     const first = await until(scope.signal, this.credentials, (current) => current);
+    if (spreadOf(id, view.get()) > 0) {
+      await until(scope.signal, status, ({ externalAddress }) => externalAddress !== "");
+      const asker = { id, credentials: joinCredentials(store.current.get()) };
+      await awaitTurn(scope, asker, view.get(), (why) => scope.problem(why));
+      scope.healthy();
+    }
     const credentials = derive(scope.signal, [this.credentials], () => this.credentials.get() ?? first);
     const contacts = derive(scope.signal, [view], () => contactsIn(id, view.get()), isDeepStrictEqual);
     const epoch = derive(scope.signal, [view], () => view.get()?.directory?.epoch ?? 0);
@@ -144,7 +151,7 @@ export class Membership {
     scope.run("certificate", (own) => keepCertified(own, id, store, contacts, { refusals, otherCas }));
     scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));
     scope.run("status", (own) => reportStatus(own, id, connection, status, view));
-    scope.run("heartbeat", (own) => sendHeartbeats(own, connection, report));
+    scope.run("heartbeat", (own) => sendHeartbeats(own, connection, report, () => spreadOf(id, view.get())));
     scope.done();
   }
 

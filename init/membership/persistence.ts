@@ -40,7 +40,10 @@ export async function persist(
     }
     scope.signal.throwIfAborted();
     if (leader.get() !== tried) continue;
-    await nextChange(scope.signal, [leader], Math.min(LONGEST_PAUSE_MS, backoffMs(failures++, Math.random())));
+    // Without a leader the work cannot succeed, so it is repeated only to report the outage.
+    const isReported = failingSince !== undefined && performance.now() - failingSince > PATIENCE_MS + LONGEST_PAUSE_MS;
+    const pauseMs = Math.min(LONGEST_PAUSE_MS, backoffMs(failures++, Math.random()));
+    await nextChange(scope.signal, [leader], !tried && (isReported || !reportsOutages) ? undefined : pauseMs);
     if (leader.get() !== tried) failures = 0;
   }
 }

@@ -8,7 +8,7 @@ import { CuratorRpc } from "../../proto/generated/index.ts";
 import { sleep } from "../runtime/clock.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { derive, nextChange, type Watchable } from "../runtime/value.ts";
-import { askAny, type Contact, findSuccessor } from "./leader/contacts.ts";
+import { askAny, type Contact, findSuccessor, pauseMs, spreadOf } from "./leader/contacts.ts";
 import { joinCredentials, type NodeState, type NodeStateStore } from "./node-state.ts";
 
 const CALL_DEADLINE_MS = 20_000;
@@ -78,7 +78,7 @@ export async function keepCertified(
         const until = new Date(expires).toISOString();
         scope.problem(`cannot renew the certificate, which is valid until ${until}: ${messageOf(error)}`);
       }
-      await sleep(scope.signal, ASK_AGAIN_MS);
+      await sleep(scope.signal, pauseMs(spreadOf(nodeId, view), ASK_AGAIN_MS));
     }
   }
 }

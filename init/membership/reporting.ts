@@ -45,14 +45,25 @@ export function reportStatus(
   });
 }
 
-/** Sends heartbeats, and has the resolver look for another leader while they go unanswered. */
-export function sendHeartbeats(scope: Scope, connection: Connection, report: Watchable<NodeReport>): Promise<never> {
+/**
+ * Sends heartbeats, and has the resolver look for another leader while they go unanswered. A node of a large cluster,
+ * where `spreadMs` is not zero, drops a leader that it has tried in vain. Otherwise thousands would keep dialling a former
+ * leader, and all reach it in the moment of its return.
+ */
+export function sendHeartbeats(
+  scope: Scope,
+  connection: Connection,
+  report: Watchable<NodeReport>,
+  spreadMs: () => number,
+): Promise<never> {
   const beat = async (succeeded: () => void): Promise<void> => {
     const call = linked(scope.signal);
     const { signal } = call;
     let overdue: NodeJS.Timeout | undefined;
-    let silenceMs = SILENCE_MS.new;
+    const tried = connection.leader.get();
+    let isAnswered = false;
     const doubt = (): void => {
+      const silenceMs = isAnswered ? SILENCE_MS.answeredBefore : SILENCE_MS.new;
       overdue = setTimeout(() => connection.reconnect(), silenceMs - ANSWER_DEADLINE_MS);
       connection.confirmed.set(false);
     };
@@ -70,7 +81,7 @@ export function sendHeartbeats(scope: Scope, connection: Connection, report: Wat
       for await (const { searchSpreadMs } of connection.stream(CuratorRpc.heartbeat, beats(), { signal })) {
         clearTimeout(overdue);
         overdue = undefined;
-        silenceMs = SILENCE_MS.answeredBefore;
+        isAnswered = true;
         connection.searchSpreadMs = searchSpreadMs;
         connection.answeredHeartbeats++;
         connection.confirmed.set(true);
@@ -80,6 +91,7 @@ export function sendHeartbeats(scope: Scope, connection: Connection, report: Wat
       call.abort();
       clearTimeout(overdue);
       connection.confirmed.set(false);
+      if (!isAnswered && tried && tried === connection.leader.get() && spreadMs() > 0) connection.drop(spreadMs());
     }
   };
   return persist(scope, connection, beat, { reportsOutages: true });

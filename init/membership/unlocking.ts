@@ -7,7 +7,8 @@ import { nextChange, until, type Watchable } from "../runtime/value.ts";
 import type { Keyring } from "../storage/encryption/keyring.ts";
 import type { Prover } from "./attestation/prover.ts";
 import { ASK_AGAIN_MS, fetchUnlockKey } from "./join.ts";
-import { contactsIn, findSuccessor, mayFollow } from "./leader/contacts.ts";
+import { awaitTurn } from "./leader/boot-turn.ts";
+import { contactsIn, findSuccessor, mayFollow, pauseMs, spreadOf } from "./leader/contacts.ts";
 import { findStatement } from "./leader/statements.ts";
 
 /**
@@ -29,6 +30,10 @@ export async function unlockThroughCluster(
     nodeState !== NodeState.NODE_STATE_UNSPECIFIED &&
     mayFollow(directory?.epoch ?? 0, view.directory?.epoch ?? 0, false);
   await until(scope.signal, network, ({ externalAddress }) => externalAddress !== "");
+  await awaitTurn(scope, { id, credentials }, view, (why) => {
+    scope.problem(`the disk is locked: ${why}. ${remedy}`);
+    onDelay();
+  });
   for (;;) {
     try {
       const key = await fetchUnlockKey(scope, id, { contacts: contactsIn(id, view), credentials, prover });
@@ -52,6 +57,6 @@ export async function unlockThroughCluster(
       return scope.done();
     }
     view.directory = statement?.directory ?? view.directory;
-    await nextChange(scope.signal, [network], ASK_AGAIN_MS);
+    await nextChange(scope.signal, [network], pauseMs(spreadOf(id, view), ASK_AGAIN_MS));
   }
 }

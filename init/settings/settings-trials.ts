@@ -23,7 +23,7 @@ const FORMAT_VERSION = 1;
 const { STATE_SETTLED, STATE_WAITING, STATE_TRYING, STATE_PASSED, STATE_REFUSED } = SettingsTrialState;
 /** The node must stay well for this long, so that a program which fails soon after its start does not pass. */
 const STEADY_MS = 5000;
-/** This outlasts a change of leader. */
+/** This outlasts a change of leader, once the time that a node may wait before it searches is added. */
 const CONTACT_MS = 45_000;
 const LOOK_AGAIN_MS = 500;
 const MAX_PATHS = 32;
@@ -191,7 +191,8 @@ export class SettingsTrials {
       if (failure) return failure;
       if (isLive && !isDeepStrictEqual(this.values.onTrial, this.values.told)) return "they were changed again";
       if (membership.connection.confirmed.get()) heardAt = now;
-      if (isLive && now - heardAt > CONTACT_MS) return "the node lost contact with the cluster";
+      const silenceMs = CONTACT_MS + membership.connection.searchSpreadMs;
+      if (isLive && now - heardAt > silenceMs) return "the node lost contact with the cluster";
       if (!lack && now - wellSince >= STEADY_MS) return undefined;
       if (lack && now - startedAt > this.#limitMs())
         return `it was not well within ${this.#limitMs() / 1000} s: ${lack}`;

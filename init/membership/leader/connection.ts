@@ -61,6 +61,13 @@ export class Connection implements CuratorConnection {
     if (leader && leader.nodeId !== this.#self) this.#dial(leader);
   }
 
+  /** Leaves the leader alone until the resolver names one again. `spreadMs` holds if no leader has given its own. */
+  drop(spreadMs: number): void {
+    this.searchSpreadMs ||= spreadMs;
+    this.#dial(undefined);
+    this.#leader.set(undefined);
+  }
+
   /** Later calls carry a renewed certificate. Those under way go on. */
   present(credentials: Credentials): void {
     this.#credentials = credentials;

@@ -9,8 +9,7 @@ import type { ClusterView, Directory } from "../../../proto/generated/index.ts";
 import { linked, sleep } from "../../runtime/clock.ts";
 
 export const LOOPBACK = "127.0.0.1";
-/** How long a contact may take before the next one is asked too. */
-export const NEXT_CONTACT_MS = 500;
+const NEXT_CONTACT_MS = 500;
 const PEEK_DEADLINE_MS = 5000;
 
 /** A place where a curator may be. */
@@ -20,6 +19,26 @@ export interface Contact {
   readonly nodeId?: string;
   /** The nodes of which one must answer, if `nodeId` is unset. With neither, any node may, and it is not trusted. */
   readonly oneOf?: readonly string[] | undefined;
+  /** See `spreadOf`. */
+  readonly spreadMs?: number;
+}
+
+/**
+ * The time over which the nodes of a large cluster spread their tries. It is zero in a small cluster, and for the control
+ * plane's own nodes, which all the others wait for.
+ */
+export function spreadOf(self: string, view: ClusterView | null): number {
+  return isListedIn(view?.directory, self) ? 0 : (view?.directory?.arrivalSpreadMs ?? 0);
+}
+
+/** How long a contact may take before the next one is asked too. */
+export function patienceMs({ spreadMs = 0 }: Contact): number {
+  return Math.max(NEXT_CONTACT_MS, spreadMs / 10);
+}
+
+/** The pause after a failed try. Thousands of nodes that each paused for `usualMs` would let no try succeed. */
+export function pauseMs(spreadMs: number, usualMs: number): number {
+  return Math.max(usualMs, spreadMs * (0.5 + Math.random()));
 }
 
 /**
@@ -72,11 +91,12 @@ export function contactsIn(self: string, view: ClusterView | null): Contact[] {
   const isNew = ({ endpoint }: Contact): boolean =>
     !contacts.some((other) => other.endpoint.host === endpoint.host && other.endpoint.port === endpoint.port);
   const members = believedIn(view).map(({ id }) => id);
-  return [...contacts, ...seedContacts(view?.seeds ?? [], members).filter(isNew)];
+  const all = [...contacts, ...seedContacts(view?.seeds ?? [], members).filter(isNew)];
+  return all.map((contact) => ({ ...contact, spreadMs: spreadOf(self, view) }));
 }
 
 /** This node first, then the other members in a random order, then the seeds, of which some may be long gone. */
-function inOrderOfAsking(contacts: readonly Contact[]): Contact[] {
+export function inOrderOfAsking(contacts: readonly Contact[]): Contact[] {
   const rankOf = ({ endpoint, nodeId }: Contact): number =>
     Math.random() + (nodeId === undefined ? 2 : Number(endpoint.host !== LOOPBACK));
   const ranked = contacts.map((contact) => ({ contact, rank: rankOf(contact) }));
@@ -113,7 +133,7 @@ export async function askAny<T>(
   const answers = inOrderOfAsking(contacts).map((contact) => {
     const answer = turn.then(() => ask(contact));
     const failed = new Promise((resolve) => answer.catch(resolve));
-    turn = turn.then(() => Promise.race([failed, sleep(asking.signal, NEXT_CONTACT_MS).catch(() => {})]));
+    turn = turn.then(() => Promise.race([failed, sleep(asking.signal, patienceMs(contact)).catch(() => {})]));
     return answer;
   });
   try {

@@ -2,14 +2,15 @@
 // resolver points at the leader, and `verifier.ts` checks that leader against a statement (`statements.ts`).
 
 import type { Credentials } from "../../../lib/pki/certificates.ts";
+import type { Channel } from "../../../lib/rpc/channel.ts";
 import { Code, failedWith, hasFault } from "../../../lib/rpc/status.ts";
 import { messageOf } from "../../../lib/text/errors.ts";
 import { CuratorRpc, type Leader } from "../../../proto/generated/index.ts";
 import { linked, sleep } from "../../runtime/clock.ts";
 import type { Scope } from "../../runtime/scope.ts";
-import { derive, nextChange, type Watchable } from "../../runtime/value.ts";
+import { derive, Notifier, nextChange, type Watchable } from "../../runtime/value.ts";
 import type { Connection } from "./connection.ts";
-import { type Contact, dial, mayFollow, NEXT_CONTACT_MS } from "./contacts.ts";
+import { type Contact, dial, mayFollow, patienceMs, pauseMs } from "./contacts.ts";
 
 const ASK_AGAIN_MS = 500;
 const SECOND_OPINION_MS = 3000;
@@ -51,10 +52,16 @@ export async function resolveLeader(scope: Scope, connection: Connection, inputs
   scope.healthy();
   for (;;) {
     const search = linked(scope.signal);
+    // A contact names each leader once, so the search begins anew if the connection drops the one that it has found.
+    const dropped = new Notifier();
+    const onNamed = (leader: Leader): void => {
+      follow(leader);
+      connection.leader.subscribe(search.signal, (now) => now || dropped.notify());
+    };
     if (!localLeader.get() && !connection.confirmed.get()) {
-      void askInTurn(scope, search.signal, inputs, connection, follow).catch(() => {});
+      void askInTurn(scope, search.signal, inputs, connection, onNamed).catch(() => {});
     }
-    await nextChange(scope.signal, [localLeader, connection.confirmed, contacts, credentials]).finally(() =>
+    await nextChange(scope.signal, [localLeader, connection.confirmed, contacts, credentials, dropped]).finally(() =>
       search.abort(),
     );
   }
@@ -68,8 +75,8 @@ async function askInTurn(
   connection: Connection,
   follow: (leader: Leader) => void,
 ): Promise<void> {
-  await sleep(signal, Math.random() * connection.searchSpreadMs);
   const suspect = connection.leader.get();
+  await sleep(signal, Math.random() * connection.searchSpreadMs);
   const ranked = inputs.contacts
     .get()
     .map((contact) => ({ contact, rank: Math.random() + Number(contact.nodeId === suspect?.nodeId) }));
@@ -79,7 +86,7 @@ async function askInTurn(
       named = true;
       follow(leader);
     });
-    await sleep(signal, NEXT_CONTACT_MS);
+    await sleep(signal, patienceMs(contact));
     if (named) await sleep(signal, SECOND_OPINION_MS);
   }
   // The control plane may have been replaced, or have moved, while this node was away.
@@ -96,10 +103,11 @@ async function listenTo(
   { credentials, epoch, inControlPlane, onRefusal, onOtherCa }: ResolverInputs,
   follow: (leader: Leader) => void,
 ): Promise<void> {
-  const { endpoint } = contact;
-  const channel = dial(contact, credentials.get());
+  const { endpoint, spreadMs = 0 } = contact;
+  let channel: Channel | undefined;
   let lastFailure = "";
   while (!signal.aborted) {
+    channel ??= dial(contact, credentials.get());
     try {
       for await (const leader of channel.stream(CuratorRpc.watchLeader, {}, { signal })) {
         if (leader.nodeId && mayFollow(leader.epoch, epoch.get(), inControlPlane()) && !signal.aborted) follow(leader);
@@ -111,7 +119,12 @@ async function listenTo(
       if (!signal.aborted && failure !== lastFailure) scope.log.info("asking %s who leads: %s", endpoint.host, failure);
       lastFailure = failure;
     }
-    await sleep(signal, ASK_AGAIN_MS * (1 + Math.random())).catch(() => {});
+    if (spreadMs > 0) {
+      // An open channel would keep dialling by itself during the pause.
+      channel.close();
+      channel = undefined;
+    }
+    await sleep(signal, pauseMs(spreadMs, ASK_AGAIN_MS * (1 + Math.random()))).catch(() => {});
   }
-  channel.close();
+  channel?.close();
 }

@@ -19,7 +19,7 @@ import type { Author, Change, ClusterState, StoredNodeRecord } from "../api.ts";
 import { FairQueue } from "./fair-queue.ts";
 import type { Fence } from "./fence.ts";
 import { NodeListeners } from "./node-listeners.ts";
-import { decodeCluster, decodeRecord, directoryOf, inControlPlane, KEYS } from "./records.ts";
+import { arrivalSpreadMs, decodeCluster, decodeRecord, directoryOf, inControlPlane, KEYS } from "./records.ts";
 import { ReportedEvents } from "./reported-events.ts";
 
 export const MAX_EVENTS = 1000;
@@ -72,7 +72,7 @@ export class LeaderState implements ClusterState {
     this.secretConfiguration = new Value(secretConfigurationOf(cluster), isDeepStrictEqual);
     this.configuration = new Value(publicConfigurationOf(cluster), isDeepStrictEqual);
     this.access = new Value(cluster.access ?? AccessList.create(), (a, b) => a.revision === b.revision);
-    this.directory = new Value(directoryOf(this.records.values(), cluster), isDeepStrictEqual);
+    this.directory = new Value(directoryOf(this.records, cluster), isDeepStrictEqual);
   }
 
   get cluster(): ClusterRecord {
@@ -129,7 +129,7 @@ export class LeaderState implements ClusterState {
     if (cluster) {
       this.#cluster = cluster;
       this.#authority = authorityOf(cluster);
-      this.directory.set(directoryOf(this.records.values(), cluster));
+      this.directory.set(directoryOf(this.records, cluster));
       if (cluster.access) this.access.set(cluster.access);
       this.secretConfiguration.set(secretConfigurationOf(cluster));
       this.configuration.set(publicConfigurationOf(cluster));
@@ -142,7 +142,8 @@ export class LeaderState implements ClusterState {
     const listed = [this.records.get(id), record].some((each) => each && inControlPlane(each.node));
     if (record) this.records.set(id, record);
     else this.records.delete(id);
-    if (listed) this.directory.set(directoryOf(this.records.values(), this.#cluster));
+    const resized = arrivalSpreadMs(this.records.size) !== this.directory.get().arrivalSpreadMs;
+    if (listed || resized) this.directory.set(directoryOf(this.records, this.#cluster));
     this.feed.touch(id);
   }
 

@@ -44,9 +44,19 @@ export function inControlPlane({ roles, retiringRoles }: Node): boolean {
   return Object.hasOwn(roles, CONSENSUS_ROLE) || Object.hasOwn(retiringRoles, CONSENSUS_ROLE);
 }
 
+/** All the nodes of a smaller cluster can arrive in the same moment. */
+const LARGE_CLUSTER_NODES = 500;
+/** The time that the control plane is given for the handshakes and first calls of each node that boots. */
+const BOOTING_NODE_MS = 25;
+
+/** It changes only as the cluster doubles, because every node is sent a changed directory and stores it. */
+export function arrivalSpreadMs(nodes: number): number {
+  return nodes < LARGE_CLUSTER_NODES ? 0 : 2 ** Math.round(Math.log2(nodes)) * BOOTING_NODE_MS;
+}
+
 /** A leaving member stays listed until it is gone, because the others need it for the vote on its own removal. */
-export function directoryOf(records: Iterable<StoredNodeRecord>, { epoch }: ClusterRecord): Directory {
-  const nodes = [...records]
+export function directoryOf(records: ReadonlyMap<string, StoredNodeRecord>, { epoch }: ClusterRecord): Directory {
+  const nodes = [...records.values()]
     .filter(({ node }) => inControlPlane(node))
     .map((record) => {
       const { id, status, roles, retiringRoles } = record.node;
@@ -54,5 +64,9 @@ export function directoryOf(records: Iterable<StoredNodeRecord>, { epoch }: Clus
       const forwards = isUp(record) && role?.phase !== RolePhase.ROLE_PHASE_PENDING;
       return { id, address: status?.externalAddress ?? "", forwards };
     });
-  return { nodes: nodes.sort((a, b) => a.id.localeCompare(b.id)), epoch };
+  return {
+    nodes: nodes.sort((a, b) => a.id.localeCompare(b.id)),
+    epoch,
+    arrivalSpreadMs: arrivalSpreadMs(records.size),
+  };
 }
