@@ -1,4 +1,5 @@
 import protobuf from "protobufjs";
+import { LazyRoot } from "./lazy-root.ts";
 
 /** A message as it may be written: any field may be left out, and a 64-bit integer may be a number. */
 export type Init<T> = T extends Uint8Array
@@ -30,14 +31,13 @@ export interface Codec<T> {
  * protobufjs reads an unset member of a oneof as its type's zero, and unset bytes as an array. The generated types
  * promise null and bytes. A type's constructor takes these on when it is first needed; making all of them slows a boot.
  */
-function withPromisedDefaults<N extends protobuf.NamespaceBase>(namespace: N): N {
-  for (const nested of namespace.nestedArray) if (nested instanceof protobuf.Namespace) withPromisedDefaults(nested);
-  if (!(namespace instanceof protobuf.Type)) return namespace;
-  for (const field of namespace.fieldsArray) {
+function setPromisedDefaults(type: protobuf.ReflectionObject): void {
+  if (!(type instanceof protobuf.Type)) return;
+  for (const nested of type.nestedArray) setPromisedDefaults(nested);
+  for (const field of type.fieldsArray) {
     if (field.partOf) field.resolve().defaultValue = null;
     else if (field.type === "bytes" && !field.repeated && !field.map) field.resolve().defaultValue = Buffer.alloc(0);
   }
-  return namespace;
 }
 
 /** protobufjs writes half a surrogate pair as bytes that are not UTF-8, and then refuses to read the whole message. */
@@ -47,24 +47,22 @@ class WellFormedWriter extends protobuf.BufferWriter {
   }
 }
 
-/** Loads the schema on first use, so that a program that needs no message does not pay for it. */
+/** Builds each message's type on its first use. */
 export class Schema {
-  readonly #json: unknown;
-  #root: protobuf.Root | undefined;
+  readonly #root: LazyRoot;
 
   constructor(json: unknown) {
-    this.#json = json;
+    this.#root = new LazyRoot(json, setPromisedDefaults);
   }
 
   get root(): protobuf.Root {
-    this.#root ??= withPromisedDefaults(protobuf.Root.fromJSON(this.#json as protobuf.INamespace));
-    return this.#root;
+    return this.#root.whole();
   }
 
   codec<T>(name: string): Codec<T> {
     let found: protobuf.Type | undefined;
     const type = (): protobuf.Type => {
-      found ??= this.root.lookupType(name);
+      found ??= this.#root.lookupType(name);
       return found;
     };
     const encode = (message: Init<T>): Buffer => {
