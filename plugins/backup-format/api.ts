@@ -4,10 +4,11 @@
 // to the owner, so only the signature, which the cluster's CA makes, shows where a backup came from.
 import { createHash, type Hash, sign, verify, X509Certificate } from "node:crypto";
 import { pipeline, Readable, type Transform } from "node:stream";
-import { createGunzip, createGzip } from "node:zlib";
+import { createGunzip } from "node:zlib";
 import { claimProof, isNodeId, KEY_BYTES, type KeyPair, publicKeyOf } from "cairn-os/plugin/pki";
 import { hasCode } from "cairn-os/plugin/text";
 import { BadBackupError, type Bytes, inBatches } from "./bytes.ts";
+import { compressed } from "./compression.ts";
 
 const FORMAT = 1;
 const SIGNATURE_BYTES = 64;
@@ -101,7 +102,7 @@ export function writeArchive(manifest: Manifest, snapshot: Bytes, caKeys: KeyPai
     const hash = createHash("sha256").update(line);
     let length = 0;
     yield line;
-    for await (const chunk of inBatches(snapshot)) {
+    for await (const chunk of snapshot) {
       hash.update(chunk);
       length += chunk.length;
       yield chunk;
@@ -109,7 +110,7 @@ export function writeArchive(manifest: Manifest, snapshot: Bytes, caKeys: KeyPai
     if (length !== manifest.snapshotBytes) throw new Error(`etcd sent ${length} of ${manifest.snapshotBytes} bytes`);
     yield sign(null, signed(hash), caKeys.privateKey);
   }
-  return through(plain(), createGzip({ level: 1, chunkSize: 8 * CHUNK_BYTES }));
+  return compressed(plain());
 }
 
 async function* inflated(archive: Bytes): AsyncGenerator<Buffer> {

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -30,7 +31,7 @@ const [ours, theirs] = await Promise.all([1, 2].map(() => createAuthority("test"
 const nodeId = `cairn-${"0".repeat(32)}`;
 const snapshot = randomBytes(150_000);
 
-function archiveOf({ ca = ours, signer = ca, secret = owner.claimSecret }) {
+function archiveOf({ ca = ours, signer = ca, secret = owner.claimSecret, bytes = snapshot }) {
   const manifest = {
     time: new Date(0),
     nodeId,
@@ -40,9 +41,9 @@ function archiveOf({ ca = ours, signer = ca, secret = owner.claimSecret }) {
     caCertificate: ca.certificate,
     ownerPublicKey: owner.keys.publicKey,
     proof: ownerProof(secret, ca.certificate),
-    snapshotBytes: snapshot.length,
+    snapshotBytes: bytes.length,
   };
-  return writeArchive(manifest, inPieces(snapshot, 4096), signer.keys);
+  return writeArchive(manifest, inPieces(bytes, 4096), signer.keys);
 }
 const backupOf = (made, key = owner.keys.publicKey) => buffer(encrypt(archiveOf(made), key));
 const good = await backupOf({});
@@ -52,6 +53,17 @@ t.test("the owner gets back the snapshot and its manifest", async (t) => {
   const manifest = await readArchive(decrypt(inPieces(good, 777), owner.keys), (chunk) => void parts.push(chunk));
   t.ok(Buffer.concat(parts).equals(snapshot));
   t.has(manifest, { epoch: 3, nodeId, tpmMode: 1, storageSecurityPolicy: 2, snapshotBytes: snapshot.length });
+});
+
+t.test("what can shrink does, beside what cannot, and both Cairn and gunzip read it all", async (t) => {
+  const text = Buffer.alloc(2 * MIB, "apiVersion: v1\n");
+  const bytes = Buffer.concat([text, randomBytes(2 * MIB), text]);
+  const archive = await buffer(archiveOf({ bytes }));
+  t.ok(archive.length < 2.6 * MIB, `${archive.length} bytes`);
+  const parts = [];
+  await readArchive(inPieces(archive, 777), (chunk) => void parts.push(chunk));
+  t.ok(Buffer.concat(parts).equals(bytes));
+  t.ok(execFileSync("gunzip", { input: archive, maxBuffer: 8 * MIB }).includes(bytes));
 });
 
 t.test("a backup with any bit flipped, or cut or lengthened anywhere, is refused", async (t) => {
