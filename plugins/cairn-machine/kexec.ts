@@ -3,7 +3,7 @@ import { readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { BootControl, NextKernel } from "cairn-os/plugin/control-plane";
 import { readIfPresent } from "cairn-os/plugin/files";
-import { KEXEC_MARK, sectionsOf } from "cairn-os/plugin/updates";
+import { CREDENTIALS_SECTION, KEXEC_MARK, sectionsOf } from "cairn-os/plugin/updates";
 import { ADDON, entriesIn } from "./boot-files.ts";
 
 const textOf = (section: Buffer | undefined): string => section?.toString().replaceAll("\0", "").trim() ?? "";
@@ -16,7 +16,7 @@ export function whyNoKexec(secureBoot: { enforced: boolean; signed: boolean } | 
 
 export function unpackKernel(image: Buffer, addon: Buffer | undefined, argument: string) {
   const sections = sectionsOf(image);
-  if (sections.has(".pcrsig")) throw new Error("the next version is signed for Secure Boot");
+  if (sections.has(CREDENTIALS_SECTION)) throw new Error("the next version is signed for Secure Boot");
   const [kernel, microcode, initramfs] = [".linux", ".ucode", ".initrd"].map((name) => sections.get(name));
   if (!kernel || !microcode || !initramfs || !textOf(sections.get(".osrel")).includes(KEXEC_MARK))
     throw new Error("the next version is too old to be started with kexec");

@@ -17,3 +17,4 @@ export {
 } from "../../lib/bundle/version-skew.ts";
 export { sectionsOf } from "../../lib/formats/efi-program.ts";
 export { KEXEC_MARK } from "../../lib/formats/slot-entries.ts";
+export { CREDENTIALS_SECTION } from "../../lib/pki/boot-policy.ts";

@@ -1,5 +1,5 @@
 // Runs the tutorial's commands as they are written, in a sandbox that is given the application's image.
-import { mkdtemp, readFile, stat } from "node:fs/promises";
+import { mkdtemp, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import t from "tap";
 import { projectPath } from "../../image/project.ts";
@@ -8,13 +8,13 @@ import { outputOf, startProgram } from "../harness/cairnctl.ts";
 import { installGlobally, pack } from "../harness/installed.ts";
 import { buildBusybox } from "../harness/kubernetes.ts";
 import { downAllAfter, scratch } from "../harness/machines.ts";
+import { BLOCKS } from "../harness/manual.ts";
 
 downAllAfter(t);
 
-const page = await readFile(projectPath("docs/tutorial.md"), "utf8");
 const { archive } = await buildBusybox("docker.io/library/busybox:1.37");
-const inCheckout = [...page.matchAll(/^```sh\n(.*?)^```/gms)]
-  .map(([, commands]) => commands)
+const inCheckout = BLOCKS.filter(({ page }) => page === "tutorial")
+  .map(({ text }) => text)
   .join("")
   .replace("npm start\n", `npm start -- --driver sandbox --offline\nnpx cairnctl local load ${archive}\n`);
 
