@@ -30,6 +30,8 @@ export interface LeaderContext<Values> {
   readonly settings: Watchable<Values>;
   /** Every node of the cluster, with its health. */
   nodes(): Node[];
+  /** One of them. In a large cluster, ask for this after a change, because the whole list takes milliseconds. */
+  node(nodeId: string): Node | undefined;
   /** Calls `listener` after each change of a node's record, until `scope` stops. */
   onNodeChange(scope: Scope, listener: (nodeId: string) => void): void;
   /** Throws unless this node still leads. Call it just before an effect outside the store. */

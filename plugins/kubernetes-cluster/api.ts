@@ -2,12 +2,11 @@ import {
   defineService,
   type LeaderContext,
   LocalNode,
-  Notifier,
-  poll,
   type RoleChange,
   retry,
   type Scope,
   until,
+  Value,
   type Watchable,
 } from "cairn-os/plugin";
 import { type Node, SlotState } from "cairn-os/plugin/messages";
@@ -77,15 +76,12 @@ export async function untilKubernetes(
   context: LeaderContext<unknown>,
 ): Promise<{ leadership: Leadership; isNew: boolean }> {
   const { signal } = scope;
-  const hasController = (): boolean => context.nodes().some(({ roles }) => Object.hasOwn(roles, CONTROLLER_ROLE));
-  const [changed, isNew] = [new Notifier(), !hasController()];
-  context.onNodeChange(scope, () => changed.notify());
+  const isController = (node: Node | undefined): boolean => Object.hasOwn(node?.roles ?? {}, CONTROLLER_ROLE);
+  const hasController = new Value(context.nodes().some(isController));
+  const isNew = !hasController.get();
+  context.onNodeChange(scope, (nodeId) => isController(context.node(nodeId)) && hasController.set(true));
   scope.healthy();
-  let seen: number | undefined;
-  await poll(signal, LOOK_AGAIN_MS, async () => {
-    seen = await until(signal, changed, (count) => count !== seen && count);
-    return hasController();
-  });
+  await until(signal, hasController, Boolean);
   const ifReady = async (): Promise<Leadership> => {
     const leadership = await context.use(KubernetesCluster).leadership();
     await leadership.api.check(signal, "/readyz");

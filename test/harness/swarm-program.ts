@@ -79,5 +79,6 @@ obey({
     ...received,
     heartbeats: members.reduce((sum, { connection }) => sum + connection.answeredHeartbeats, 0),
     labelled: members.filter(({ view }) => Object.keys(view.get().node.labels).length > 0).length,
+    leaderless: members.filter(({ connection }) => !connection.leader.get()).length,
   }),
 });

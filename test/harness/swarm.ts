@@ -13,6 +13,8 @@ export interface Tally {
   foreignRecords: number;
   /** The nodes that have stored a label of their own. */
   labelled: number;
+  /** The nodes that know no leader now. */
+  leaderless: number;
 }
 
 /** Nodes without machines, which run on a sandbox cluster's network: see swarm-program.ts. */
@@ -67,15 +69,17 @@ export class Swarm {
   async tally(): Promise<Tally> {
     const parts: Tally[] = await Promise.all(this.programs.map(({ ask }) => ask("tally")));
     const sum = (key: keyof Tally) => parts.reduce((total, part) => total + part[key], 0);
-    const keys = ["heartbeats", "events", "foreignRecords", "labelled"] as const;
+    const keys = ["heartbeats", "events", "foreignRecords", "labelled", "leaderless"] as const;
     return Object.fromEntries(keys.map((key) => [key, sum(key)])) as Record<keyof Tally, number>;
   }
 
   private async approveAll(signal: AbortSignal): Promise<never> {
     const { client } = this.cluster;
     const waiting = client.stream(ManagementRpc.watchNodes, { filter: "node.state == NODE_STATE_NEW" }, { signal });
+    const known = new Set(this.ids);
     for await (const { nodes } of waiting) {
-      const fresh = nodes.map(({ id }) => id).filter((id) => !this.ids.includes(id));
+      const fresh = nodes.map(({ id }) => id).filter((id) => !known.has(id));
+      for (const id of fresh) known.add(id);
       this.ids.push(...fresh);
       await Promise.all(fresh.map((id) => client.unary(ManagementRpc.approveNode, { id })));
     }

@@ -90,6 +90,10 @@ export class LeaderWorkRunner {
       store,
       settings: derive(signal, [state.secretConfiguration], read, isDeepStrictEqual),
       nodes: () => [...state.records.values()].flatMap(({ node, deleted }) => (deleted ? [] : term.describe(node))),
+      node(nodeId) {
+        const record = state.records.get(nodeId);
+        return record && !record.deleted ? term.describe(record.node) : undefined;
+      },
       onNodeChange: (scope, listener) => state.feed.subscribe(scope.signal, "", listener),
       fence: () => state.confirm(),
       use: (service) => this.#host.use(service),

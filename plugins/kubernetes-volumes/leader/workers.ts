@@ -38,7 +38,7 @@ export class Workers {
 
   /** Any node of the cluster, whether or not it is a worker. */
   find(nodeId: string): Node | undefined {
-    return this.#context.nodes().find(({ id }) => id === nodeId);
+    return this.#context.node(nodeId);
   }
 
   nameOf(nodeId: string): string {
