@@ -1,17 +1,17 @@
 import { performance } from "node:perf_hooks";
-import { setFlagsFromString } from "node:v8";
+import { getHeapStatistics, setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { sleep } from "./clock.ts";
 import type { Scope } from "./scope.ts";
 
 const LOOK_EVERY_MS = 10_000;
-/**
- * The event loop counts as quiet below this utilisation. The leader of a large cluster, whose collection would be long,
- * is never below it.
- */
+/** The event loop counts as quiet below this utilisation. */
 const QUIET = 0.05;
-const WORTH_A_PAUSE_MIB = 8;
+const WORTH_A_PAUSE_MIB = 4;
 const TRIM_EVERY_LOOKS = 3;
+/** A node that is never quiet collects this seldom, and only a heap whose pause is short. A large cluster's leader has more. */
+const BUSY_COLLECT_EVERY_LOOKS = 18;
+const SMALL_HEAP_BYTES = 64 * 2 ** 20;
 
 const residentMiB = (): number => Math.round(process.memoryUsage.rss() / 2 ** 20);
 
@@ -30,9 +30,9 @@ function fullCollector(): () => void {
 
 /**
  * Collects garbage when the event loop is quiet and returns memory to the kernel, because neither V8 nor malloc does
- * so. A node that is never quiet still returns what malloc has free, which needs no collection. V8 sizes its heap as if
- * it had the machine to itself: under steady work the young generation grows to 128 MiB, and the old to four times what
- * is live. Call this only after the boot, since V8 refuses cached code once a flag has changed.
+ * so. A busy node collects seldom, and between times returns what malloc has free. V8 sizes its heap as if it had the
+ * machine to itself: under steady work the young generation grows to 128 MiB, and the old to four times what is live.
+ * Call this only after the boot, since V8 refuses cached code once a flag has changed.
  */
 export async function keepHeapSmall(scope: Scope, trimMalloc: () => Promise<void>): Promise<never> {
   setFlagsFromString("--semi-space-growth-factor=1");
@@ -43,10 +43,13 @@ export async function keepHeapSmall(scope: Scope, trimMalloc: () => Promise<void
     await sleep(scope.signal, LOOK_EVERY_MS);
     const [size, began] = [residentMiB(), performance.now()];
     if (size < smallest + WORTH_A_PAUSE_MIB) continue;
-    if (performance.eventLoopUtilization(start).utilization > QUIET) {
-      if (++busyLooks % TRIM_EVERY_LOOKS === 0) await trimMalloc();
+    const isBusy = performance.eventLoopUtilization(start).utilization > QUIET;
+    const isOverdue = ++busyLooks >= BUSY_COLLECT_EVERY_LOOKS && getHeapStatistics().used_heap_size < SMALL_HEAP_BYTES;
+    if (isBusy && !isOverdue) {
+      if (busyLooks % TRIM_EVERY_LOOKS === 0) await trimMalloc();
       continue;
     }
+    busyLooks = 0;
     collect();
     const pauseMs = Math.round(performance.now() - began);
     await trimMalloc();
