@@ -4,6 +4,7 @@ import { ChannelCredentials, type experimental } from "@grpc/grpc-js";
 import { acceptedCas, type Credentials, toPem } from "../pki/certificates.ts";
 import { privateKeyPem } from "../pki/identity.ts";
 import { handshakeFailure } from "./failures.ts";
+import { peerCertificateOf } from "./peer-certificate.ts";
 
 /** A further check of a certificate that has been verified. */
 export type PeerCheck = (presented: X509Certificate | undefined) => boolean;
@@ -39,7 +40,7 @@ export class DatedTls extends ChannelCredentials {
         const connected = await connector.connect(plain).catch((error: NodeJS.ErrnoException) => {
           throw error.code ? handshakeFailure(error.code) : error;
         });
-        if (this.#accepts?.((connected.socket as TLSSocket).getPeerX509Certificate()) ?? true) return connected;
+        if (this.#accepts?.(peerCertificateOf(connected.socket as TLSSocket)) ?? true) return connected;
         connected.socket.destroy();
         throw handshakeFailure("ERR_TLS_CERT_ALTNAME_INVALID");
       },

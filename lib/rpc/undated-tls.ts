@@ -6,6 +6,7 @@ import { acceptedCas, type Credentials, principalAmong, toPem } from "../pki/cer
 import { privateKeyPem } from "../pki/identity.ts";
 import type { PeerCheck } from "./dated-tls.ts";
 import { handshakeFailure } from "./failures.ts";
+import { peerCertificateOf } from "./peer-certificate.ts";
 
 /**
  * TLS that checks who the node is, but not its certificate's dates, which OpenSSL has no way to leave out. It is for
@@ -48,7 +49,7 @@ export class UndatedTls extends ChannelCredentials {
         await once(socket, "secureConnect").catch((error: NodeJS.ErrnoException) => {
           throw error.code ? handshakeFailure(error.code) : error;
         });
-        const refusal = this.#refusalOf(socket.getPeerX509Certificate());
+        const refusal = this.#refusalOf(peerCertificateOf(socket));
         if (refusal === undefined) return { socket, secure: true };
         socket.destroy();
         throw handshakeFailure(refusal);

@@ -1,7 +1,7 @@
 // Accepts the TLS connections of a port and identifies who holds each. `limiter.ts` decides which are kept, by the
 // numbers in `limits.ts`, and `transport.ts` runs gRPC over them.
 
-import type { X509Certificate } from "node:crypto";
+import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { createServer as createTcpServer, type Socket } from "node:net";
 import { createServer, type SecureContextOptions, type TLSSocket } from "node:tls";
@@ -9,6 +9,7 @@ import { ADMIN, OWNER } from "../../../lib/cluster/users.ts";
 import { sameBytes } from "../../../lib/formats/protobuf.ts";
 import { type Principal, principalAmong, toPem } from "../../../lib/pki/certificates.ts";
 import { type KeyPair, privateKeyPem } from "../../../lib/pki/identity.ts";
+import { peerCertificateOf } from "../../../lib/rpc/peer-certificate.ts";
 import type { Scope } from "../../runtime/scope.ts";
 import type { Watchable } from "../../runtime/value.ts";
 import { ConnectionLimiter } from "./limiter.ts";
@@ -71,16 +72,17 @@ class Peer implements Connection {
   readonly connectedAt = performance.now();
   readonly address: string;
   readonly close: () => void;
-  readonly #certificate: X509Certificate | undefined;
+  /** In DER, which takes a tenth of the memory of a parsed one. */
+  readonly #certificate: Buffer | undefined;
   readonly #identity: Watchable<ServerIdentity>;
   readonly #valid: { from: number; to: number };
   #checked: { against: ServerIdentity; holder: Principal } | undefined;
 
   constructor(socket: TLSSocket, identity: Watchable<ServerIdentity>) {
-    const certificate = socket.getPeerX509Certificate();
+    const certificate = peerCertificateOf(socket);
     this.address = socket.remoteAddress ?? "";
     this.close = () => void socket.destroy();
-    this.#certificate = certificate;
+    this.#certificate = certificate?.raw;
     this.#identity = identity;
     this.#valid = { from: Date.parse(certificate?.validFrom ?? ""), to: Date.parse(certificate?.validTo ?? "") };
   }
@@ -92,7 +94,8 @@ class Peer implements Connection {
   get holder(): Principal {
     if (!this.#certificate) return NOBODY;
     const against = this.#identity.get();
-    if (this.#checked?.against !== against) this.#checked = { against, holder: holderOf(this.#certificate, against) };
+    if (this.#checked?.against !== against)
+      this.#checked = { against, holder: holderOf(new X509Certificate(this.#certificate), against) };
     return this.#checked.holder;
   }
 
