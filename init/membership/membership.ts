@@ -116,10 +116,13 @@ export class Membership {
   async #stayInTouch(scope: Scope, { status, report, prover }: MembershipInputs): Promise<void> {
     const { id, connection, store, view } = this;
     const first = await until(scope.signal, this.credentials, (current) => current);
+    let firstLeader: Leader | undefined;
     if (spreadOf(id, view.get()) > 0) {
       await until(scope.signal, status, ({ externalAddress }) => externalAddress !== "");
       const asker = { id, credentials: joinCredentials(store.current.get()) };
-      await awaitTurn(scope, asker, view.get(), (why) => scope.problem(why));
+      firstLeader = await awaitTurn(scope, asker, view.get(), (why) => scope.problem(why));
+      // The resolver then asks nobody, unless this leader is slow to answer.
+      if (firstLeader) connection.searchSpreadMs = spreadOf(id, view.get());
       scope.healthy();
     }
     const credentials = derive(scope.signal, [this.credentials], () => this.credentials.get() ?? first);
@@ -135,6 +138,7 @@ export class Membership {
       resolveLeader(own, connection, {
         credentials,
         localLeader,
+        firstLeader,
         contacts,
         epoch,
         inControlPlane,

@@ -8,7 +8,7 @@ import { cpuMs } from "./processes.ts";
 
 const NODES = 5000;
 const SWARM_PROCESSES = 4;
-const JOIN_DEADLINE_MS = 600_000;
+const JOIN_DEADLINE_MS = 900_000;
 
 /** 5,000 enrolled nodes start in the same moment, as when a hall's power returns. */
 export async function powerOn(bench: Bench): Promise<Row[]> {

@@ -30,26 +30,25 @@ t.test("only the workers of a large cluster slow their tries", async (t) => {
   t.ok(pause >= 50_000 && pause < 150_000, `${pause} ms`);
 });
 
-t.test("a node that boots asks a large cluster once, and waits for a turn only if that fails", async (t) => {
-  let [calls, answer] = [0, undefined];
-  const getStatement = (request) => {
-    calls++;
-    return answer(request);
-  };
+t.test("a node that boots in a large cluster goes on once one call is answered promptly, or after five", async (t) => {
+  let [calls, answers] = [0, []];
+  const getStatement = (request) => (answers[calls++] ?? answers.at(-1))(request);
   const start = () => scriptedNode(t, authority, { getStatement }, { host: loopbackAddress(), port: API_PORT });
   const members = await Promise.all([start(), start()]);
-  const boot = async (spreadMs, behaviour) => {
-    [calls, answer] = [0, behaviour];
-    const waits = [];
+  /** The nth call is answered as by the nth behaviour. Gives the calls, the waits and the leader's address. */
+  const boot = async (spreadMs, ...behaviours) => {
+    [calls, answers] = [0, behaviours];
+    let waits = 0;
     const scope = { signal: new AbortController().signal };
-    await awaitTurn(scope, { id: WORKER, credentials }, viewOf(members, spreadMs), (why) => waits.push(why));
-    return { calls, waits };
+    const leader = await awaitTurn(scope, { id: WORKER, credentials }, viewOf(members, spreadMs), () => waits++);
+    return [calls, waits, leader?.address];
   };
-  const stating = ({ nonce, nodeId }) => signStatement({ nonce, nodeId }, authority.keys);
+  const [{ id: leaderId, endpoint }, { directory }] = [members[1], viewOf(members, 0)];
+  const stating = ({ nonce, nodeId }) => signStatement({ nonce, nodeId, leaderId, directory }, authority.keys);
   const leaderless = () => Promise.reject(new RpcError(Code.UNAVAILABLE, "there is no leader"));
-  const waits = ["the cluster is large and has not answered at once, so this node asks again in 1 s"];
-  t.same(await boot(0, leaderless), { calls: 0, waits: [] });
-  t.same(await boot(100, stating), { calls: 1, waits: [] });
-  t.same(await boot(100, leaderless), { calls: 1, waits });
-  t.same(await boot(100, () => new Promise(() => {})), { calls: 1, waits });
+  const silent = () => new Promise(() => {});
+  t.same(await boot(0, stating), [0, 0, undefined]);
+  t.same(await boot(10, stating), [1, 0, endpoint.host]);
+  t.same(await boot(10, leaderless, silent, stating), [3, 2, endpoint.host]);
+  t.same(await boot(10, leaderless), [5, 5, undefined]);
 });

@@ -20,6 +20,8 @@ export interface ResolverInputs {
   readonly credentials: Watchable<Credentials>;
   /** The leader according to this node's own control plane, if it has one. */
   readonly localLeader: Watchable<Leader | undefined>;
+  /** A leader that a statement has just named. */
+  readonly firstLeader: Leader | undefined;
   readonly contacts: Watchable<readonly Contact[]>;
   /** The latest epoch that the node has seen. A leader of an earlier one leads only what a restore has left behind. */
   readonly epoch: Watchable<number>;
@@ -48,7 +50,7 @@ export async function resolveLeader(scope: Scope, connection: Connection, inputs
   localLeader.subscribe(scope.signal, follow);
   credentials.subscribe(scope.signal, (renewed) => connection.present(renewed));
   epoch.subscribe(scope.signal, () => follow(ifCurrent(connection.leader.get())));
-  follow(localLeader.get());
+  follow(localLeader.get() ?? ifCurrent(inputs.firstLeader));
   scope.healthy();
   for (;;) {
     const search = linked(scope.signal);
