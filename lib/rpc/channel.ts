@@ -24,6 +24,8 @@ export interface CallOptions {
   readonly signal?: AbortSignal | undefined;
   readonly timeoutMs?: number | undefined;
   readonly metadata?: Readonly<Record<string, string | Buffer>> | undefined;
+  /** For an answer of many MiB. It then outlasts a slow tunnel, as an upload does, but a dead peer is noticed later. */
+  readonly isDownload?: boolean | undefined;
 }
 
 export interface ChannelOptions {
@@ -57,7 +59,7 @@ export interface Caller {
 }
 
 /**
- * One mTLS connection to one node, and a second for uploads. It connects on first use and again after a loss, and never
+ * One mTLS connection to one node, and a second for uploads and downloads. It connects on first use and again after a loss, and never
  * repeats a call.
  */
 export class Channel implements Caller {
@@ -66,7 +68,7 @@ export class Channel implements Caller {
   readonly #options: ChannelOptions;
   #credentials: Credentials;
   #client: Client;
-  #uploader: Client | undefined;
+  #transfers: Client | undefined;
   readonly #calls = new Set<ClientDuplexStream<unknown, unknown>>();
   #closed = false;
   #peerId: string | undefined;
@@ -89,16 +91,16 @@ export class Channel implements Caller {
   present(credentials: Credentials): void {
     if (this.#closed) return;
     this.#client.close();
-    this.#uploader?.close();
+    this.#transfers?.close();
     this.#credentials = credentials;
-    [this.#client, this.#uploader] = [this.#dial(PING_DEADLINE_MS), undefined];
+    [this.#client, this.#transfers] = [this.#dial(PING_DEADLINE_MS), undefined];
   }
 
-  /** A ping waits behind all that an upload has sent ahead, so the other calls' deadline would cut off a slow one. */
-  #clientFor(method: Pick<Method, "requestStream" | "responseStream">): Client {
-    if (!isUpload(method)) return this.#client;
-    this.#uploader ??= this.#dial(BULK_PING_DEADLINE_MS);
-    return this.#uploader;
+  /** A ping waits behind all that a transfer has sent ahead, so the other calls' deadline would cut off a slow one. */
+  #clientFor(isTransfer: boolean): Client {
+    if (!isTransfer) return this.#client;
+    this.#transfers ??= this.#dial(BULK_PING_DEADLINE_MS);
+    return this.#transfers;
   }
 
   #dial(pingDeadlineMs: number): Client {
@@ -132,13 +134,13 @@ export class Channel implements Caller {
   async *stream<Request, Response>(
     method: Method<Request, Response>,
     request: Init<Request> | AsyncIterable<Init<Request>>,
-    { signal, timeoutMs, metadata = {} }: CallOptions = {},
+    { signal, timeoutMs, metadata = {}, isDownload = false }: CallOptions = {},
   ): AsyncGenerator<Response> {
     signal?.throwIfAborted();
     if (this.#closed) throw connectionError(this.endpoint, "lost");
     const headers = new Metadata();
     for (const [key, value] of Object.entries(metadata)) headers.set(key, value);
-    const client = this.#clientFor(method);
+    const client = this.#clientFor(isDownload || isUpload(method));
     // On the wire every kind of call is a two-way stream, so one path serves all.
     const call = client.makeBidiStreamRequest(method.path, method.request.encode, method.response.decode, headers, {
       deadline: timeoutMs === undefined ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs,
@@ -177,7 +179,7 @@ export class Channel implements Caller {
     this.#closed = true;
     for (const call of this.#calls) call.cancel();
     this.#client.close();
-    this.#uploader?.close();
+    this.#transfers?.close();
   }
 
   #keepingToOneNode(accepts: (nodeId: string) => boolean): PeerCheck {
@@ -191,7 +193,7 @@ export class Channel implements Caller {
   }
 
   #limitConnecting(client: Client, giveUp: () => void): NodeJS.Timeout | undefined {
-    const { connectWithinMs = client === this.#uploader ? BULK_PING_DEADLINE_MS : undefined } = this.#options;
+    const { connectWithinMs = client === this.#transfers ? BULK_PING_DEADLINE_MS : undefined } = this.#options;
     if (connectWithinMs === undefined) return undefined;
     const channel = client.getChannel();
     const isConnected = (): boolean => channel.getConnectivityState(false) === connectivityState.READY;

@@ -36,7 +36,11 @@ export async function backup(session: Session, file: string, flags: OutputOption
   const request = { nodeId: target?.id, allowStale: target !== undefined };
   const caller = target?.caller ?? session.client;
   const options = { ...flags, what: "A backup", note: " Only the owner key opens it." };
-  await download(file, (signal) => caller.stream(BackupsRpc.createBackup, request, { signal }), options);
+  await download(
+    file,
+    (signal) => caller.stream(BackupsRpc.createBackup, request, { signal, isDownload: true }),
+    options,
+  );
 }
 
 async function backupsOn({ id, caller, timeoutMs }: Member, volumes = false): Promise<StoredBackup[]> {
@@ -81,7 +85,11 @@ export async function fetch(
   if (name === undefined) throw new Error(`${nameOf(target)} has no scheduled backup yet.`);
   const request = { nodeId: target.id, name };
   const options = { ...flags, what: "A backup" };
-  await download(file, (signal) => target.caller.stream(BackupsRpc.downloadBackup, request, { signal }), options);
+  await download(
+    file,
+    (signal) => target.caller.stream(BackupsRpc.downloadBackup, request, { signal, isDownload: true }),
+    options,
+  );
 }
 
 export async function remove(target: Target, name: string, { output, yes }: OutputOptions & { yes?: boolean }) {

@@ -47,7 +47,8 @@ export async function exportVolume(
 ) {
   refuseSharedOutput(file, flags.output);
   const { id, nodeId } = await findVolume(session, claim, isInUse);
-  const read = (signal: AbortSignal) => session.client.stream(VolumeDataRpc.exportVolume, { id, nodeId }, { signal });
+  const read = (signal: AbortSignal) =>
+    session.client.stream(VolumeDataRpc.exportVolume, { id, nodeId }, { signal, isDownload: true });
   await download(file, read, { ...flags, what: "A volume" });
 }
 

@@ -23,7 +23,7 @@ async function capture({ id, caller }: Target, path: string, { link, filter, dur
   async function* pieces(signal: AbortSignal): AsyncGenerator<{ data: Uint8Array }> {
     let hasBegun = false;
     try {
-      for await (const piece of caller.stream(NodeInspectionRpc.capture, request, { signal })) {
+      for await (const piece of caller.stream(NodeInspectionRpc.capture, request, { signal, isDownload: true })) {
         if (!hasBegun) progress(`Capturing on ${link} for ${formatDuration(duration)}. Ctrl-C ends it sooner.`);
         hasBegun = true;
         if (piece.summary) progress(piece.summary);

@@ -1,10 +1,10 @@
-// How far ahead of its handler an upload may be sent.
+// How far ahead an upload may be sent, and that a transfer survives what that costs its pings.
 import { once } from "node:events";
 import { Readable } from "node:stream";
 import t from "tap";
 import { Channel, upload } from "../../lib/rpc/channel.ts";
 import { BULK_WINDOW_BYTES } from "../../lib/rpc/method.ts";
-import { NodeUpdateRpc } from "../../proto/generated/index.ts";
+import { BackupsRpc, NodeUpdateRpc } from "../../proto/generated/index.ts";
 import { overLink } from "../harness/long-link.ts";
 import { loopbackApi } from "../harness/loopback-api.ts";
 import { waitFor } from "../harness/machines.ts";
@@ -60,5 +60,18 @@ t.test("an upload outlasts a slow tunnel that buffers its whole window, and so d
   t.teardown(() => channel.close());
   const count = (1.25 * BULK_WINDOW_BYTES) / PIECE.length;
   await upload(channel, NodeUpdateRpc.installUpdate, Readable.from(Array(count).fill({ data: PIECE })));
+  t.equal(received, count * PIECE.length);
+});
+
+t.test("a download outlasts such a tunnel too", async (t) => {
+  const count = (1.25 * BULK_WINDOW_BYTES) / PIECE.length;
+  const { createBackup } = BackupsRpc;
+  const handlers = { createBackup: () => Readable.from(Array(count).fill({ data: PIECE })) };
+  const { port, admin } = await loopbackApi(t, { createBackup }, handlers);
+  const slowPort = await overLink(t, port, { roundTripMs: 10, bytesPerSecond: BULK_WINDOW_BYTES / 17 });
+  const channel = new Channel({ host: "127.0.0.1", port: slowPort }, admin, undefined, { bulk: true });
+  t.teardown(() => channel.close());
+  let received = 0;
+  for await (const { data } of channel.stream(createBackup, {}, { isDownload: true })) received += data.length;
   t.equal(received, count * PIECE.length);
 });
