@@ -64,7 +64,9 @@ export function sendHeartbeats(
     let isAnswered = false;
     const doubt = (): void => {
       const silenceMs = isAnswered ? SILENCE_MS.answeredBefore : SILENCE_MS.new;
-      overdue = setTimeout(() => connection.reconnect(), silenceMs - ANSWER_DEADLINE_MS);
+      // All nodes lose a leader in the same moment, so those of a large cluster dial it again at different times.
+      const jitterMs = (Math.random() * spreadMs()) / 4;
+      overdue = setTimeout(() => connection.reconnect(), silenceMs - ANSWER_DEADLINE_MS + jitterMs);
       connection.confirmed.set(false);
     };
     async function* beats(): AsyncGenerator<Init<HeartbeatRequest>> {

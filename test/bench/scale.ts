@@ -8,12 +8,12 @@ import { changeLeader, etcdCounts, needlessDeliveries, writesDuringHeartbeats } 
 import { type Bench, median, type Row, sample, timed } from "./figures.ts";
 import { cpuDuring, residentMiB } from "./processes.ts";
 
-const [FEW, MANY] = [500, 5000];
+const [FEW, MANY] = [1000, 10_000];
 const SWARM_PROCESSES = 4;
 /** One round of heartbeats. */
 const WINDOW_MS = 5000;
 const SETTLE_MS = 15_000;
-const RECONNECT_DEADLINE_MS = 300_000;
+const RECONNECT_DEADLINE_MS = 600_000;
 
 /** What the leader uses while nothing changes, and how long the questions take that grow with the cluster. */
 async function leaderCosts(cluster: RunningCluster, runs: number) {
@@ -51,13 +51,13 @@ async function writesDuring(cluster: RunningCluster, id: string, work: Promise<u
   return times;
 }
 
-/** The leader's cost at 500 and at 5,000 nodes, and what must hold of 5,000. */
+/** The leader's cost at 1,000 and at 10,000 nodes, and what must hold of 10,000. */
 export async function scale(bench: Bench): Promise<Row[]> {
   const cluster = await startCluster(bench, { controlPlanes: 3 });
   const alone = await etcdCounts(cluster);
   const swarm = await Swarm.start(bench, cluster, SWARM_PROCESSES);
   const costsAt = async (size: number) => {
-    console.error(`${size} nodes are up after ${Math.round((await timed(() => swarm.growTo(size))) / 1000)} s`);
+    console.error(`${size} nodes are up after ${Math.round((await timed(() => swarm.growTo(size, 8))) / 1000)} s`);
     const costs = await leaderCosts(cluster, bench.runs);
     console.error(
       Object.entries(costs)
@@ -75,24 +75,25 @@ export async function scale(bench: Bench): Promise<Row[]> {
   const { calledDead, lostLocks, ms } = await changing;
 
   const ratio = (key: keyof typeof few, measure: string, unit: string): Row => ({
-    measure: `${measure}, 5,000 nodes`,
+    measure: `${measure}, 10,000 nodes`,
     unit,
     samples: many[key],
-    baseline: { name: "500 nodes", samples: few[key] },
+    baseline: { name: "1,000 nodes", samples: few[key] },
     target: 11,
   });
   const none = (measure: string, unit: string, count: number): Row => ({ measure, unit, samples: [count], target: 0 });
   return [
     ratio("cpu", "leader's CPU", "ms/s"),
     ratio("memory", "leader's memory", "MiB"),
+    { measure: "the same", unit: "MiB", samples: many.memory, target: 1024 },
     ratio("list", "`cairnctl node list`", "ms"),
     ratio("health", "`cairnctl cluster health`", "ms"),
     ratio("metrics", "the leader's `/metrics`", "ms"),
     ratio("discovery", "`/discovery`", "ms"),
-    none("etcd's writes during 10,000 heartbeats", "writes", writes),
-    none("etcd watches added by 5,000 nodes", "watches", addedWatches),
+    none("etcd's writes during 20,000 heartbeats", "writes", writes),
+    none("etcd watches added by 10,000 nodes", "watches", addedWatches),
     none("sent to nodes that it does not concern, over 100 changes", "messages", needless),
-    { measure: "leader loses power, to all 5,000 heard again", unit: "s", samples: [ms / 1000] },
+    { measure: "leader loses power, to all 10,000 heard again", unit: "s", samples: [ms / 1000], target: 60 },
     { measure: "... a write meanwhile", unit: "ms", samples: writeTimes },
     none("... living nodes called dead", "nodes", calledDead),
     none("... the new leader loses its lock", "times", lostLocks),

@@ -4,8 +4,9 @@ import { contactsIn, patienceMs, pauseMs } from "../../init/membership/leader/co
 import { API_PORT } from "../../lib/network/endpoint.ts";
 import { signStatement } from "../../lib/rpc/statement.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
+import { Heartbeats } from "../../plugins/curator/nodes/heartbeats.ts";
 import { arrivalSpreadMs } from "../../plugins/curator/state/records.ts";
-import { ClusterView } from "../../proto/generated/index.ts";
+import { ClusterView, Health, NodeState } from "../../proto/generated/index.ts";
 import { loopbackAddress, scriptedNode, testAuthority } from "../harness/scripted-nodes.ts";
 
 const { authority, credentials } = await testAuthority();
@@ -51,4 +52,16 @@ t.test("a node that boots in a large cluster goes on once one call is answered p
   t.same(await boot(10, stating), [1, 0, endpoint.host]);
   t.same(await boot(10, leaderless, silent, stating), [3, 2, endpoint.host]);
   t.same(await boot(10, leaderless), [5, 5, undefined]);
+});
+
+t.test("a new leader calls no node dead while one may still wait for its turn", async (t) => {
+  const ids = Array.from({ length: 5000 }, (_, index) => String(index));
+  const isDeadAt = (ms, heard) => {
+    let now = 0;
+    const heartbeats = new Heartbeats(ids, () => now);
+    for (const id of heard) heartbeats.beat(id, null);
+    now = ms;
+    return heartbeats.healthOf({ id: "0", state: NodeState.NODE_STATE_UP }) === Health.HEARTBEAT_TIMEOUT;
+  };
+  t.same([isDeadAt(117_000, []), isDeadAt(118_000, []), isDeadAt(16_000, ids)], [false, true, true]);
 });

@@ -2,6 +2,7 @@ import { type Scope, sleep } from "cairn-os/plugin";
 import { Health, type Node, type NodeReport, NodeState } from "cairn-os/plugin/messages";
 import type { Presence } from "../api.ts";
 import { NodeListeners } from "../state/node-listeners.ts";
+import { arrivalSpreadMs } from "../state/records.ts";
 
 export const HEARTBEAT_TIMEOUT_MS = 15_000;
 const SWEEP_EVERY_MS = 1000;
@@ -17,7 +18,7 @@ interface LastHeartbeat {
 /**
  * Records which nodes have been heard from, and when. Thousands of nodes take longer than one timeout to find a new
  * leader, and their handshakes delay the heartbeats of those that have found it. So no node times out while the awaited
- * nodes keep arriving.
+ * nodes keep arriving, or while one may still be waiting for its turn.
  */
 export class Heartbeats implements Presence {
   readonly feed = new NodeListeners();
@@ -26,11 +27,13 @@ export class Heartbeats implements Presence {
   /** The nodes that were UP when the term began and have not been heard from yet, and the time of the last arrival. */
   readonly #awaited: Set<string>;
   #lastArrival: number;
+  readonly #spreadEnd: number;
 
   constructor(upNodes: readonly string[], now: () => number = () => performance.now()) {
     this.#now = now;
     this.#awaited = new Set(upNodes);
     this.#lastArrival = now();
+    this.#spreadEnd = now() + arrivalSpreadMs(upNodes.length);
     for (const nodeId of upNodes) this.expect(nodeId, true);
   }
 
@@ -77,6 +80,7 @@ export class Heartbeats implements Presence {
   }
 
   #isOverdue({ at, overdue }: LastHeartbeat): boolean {
-    return overdue || this.#now() - Math.max(at, this.#lastArrival) > HEARTBEAT_TIMEOUT_MS;
+    const lastTurn = this.#awaited.size > 0 ? this.#spreadEnd : 0;
+    return overdue || this.#now() - Math.max(at, this.#lastArrival, lastTurn) > HEARTBEAT_TIMEOUT_MS;
   }
 }
