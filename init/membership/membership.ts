@@ -120,7 +120,7 @@ export class Membership {
     if (spreadOf(id, view.get()) > 0) {
       await until(scope.signal, status, ({ externalAddress }) => externalAddress !== "");
       const asker = { id, credentials: joinCredentials(store.current.get()) };
-      firstLeader = await awaitTurn(scope, asker, view.get(), (why) => scope.problem(why));
+      firstLeader = await awaitTurn(scope, asker, view, (why) => scope.problem(why));
       // The resolver then asks nobody, unless this leader is slow to answer.
       if (firstLeader) connection.searchSpreadMs = spreadOf(id, view.get());
       scope.healthy();

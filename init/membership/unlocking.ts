@@ -3,7 +3,7 @@ import { RpcError } from "../../lib/rpc/status.ts";
 import { messageOf } from "../../lib/text/errors.ts";
 import { ClusterView, NodeState, type Statement } from "../../proto/generated/index.ts";
 import type { Scope } from "../runtime/scope.ts";
-import { nextChange, until, type Watchable } from "../runtime/value.ts";
+import { nextChange, until, Value, type Watchable } from "../runtime/value.ts";
 import type { Keyring } from "../storage/encryption/keyring.ts";
 import type { Prover } from "./attestation/prover.ts";
 import { ASK_AGAIN_MS, fetchUnlockKey } from "./join.ts";
@@ -30,7 +30,7 @@ export async function unlockThroughCluster(
     nodeState !== NodeState.NODE_STATE_UNSPECIFIED &&
     mayFollow(directory?.epoch ?? 0, view.directory?.epoch ?? 0, false);
   await until(scope.signal, network, ({ externalAddress }) => externalAddress !== "");
-  await awaitTurn(scope, { id, credentials }, view, (why) => {
+  await awaitTurn(scope, { id, credentials }, new Value(view), (why) => {
     scope.problem(`the disk is locked: ${why}. ${remedy}`);
     onDelay();
   });

@@ -59,8 +59,8 @@ export interface Caller {
 }
 
 /**
- * One mTLS connection to one node, and a second for uploads and downloads. It connects on first use and again after a loss, and never
- * repeats a call.
+ * One mTLS connection to one node, and a second for uploads and downloads. It connects on first use and again
+ * after a loss, and never repeats a call.
  */
 export class Channel implements Caller {
   readonly endpoint: Endpoint;

@@ -1,6 +1,7 @@
 import t from "tap";
 import { awaitTurn } from "../../init/membership/leader/boot-turn.ts";
 import { contactsIn, patienceMs, pauseMs } from "../../init/membership/leader/contacts.ts";
+import { Value } from "../../init/runtime/value.ts";
 import { API_PORT } from "../../lib/network/endpoint.ts";
 import { signStatement } from "../../lib/rpc/statement.ts";
 import { Code, RpcError } from "../../lib/rpc/status.ts";
@@ -41,7 +42,12 @@ t.test("a node that boots in a large cluster goes on once one call is answered p
     [calls, answers] = [0, behaviours];
     let waits = 0;
     const scope = { signal: new AbortController().signal };
-    const leader = await awaitTurn(scope, { id: WORKER, credentials }, viewOf(members, spreadMs), () => waits++);
+    const leader = await awaitTurn(
+      scope,
+      { id: WORKER, credentials },
+      new Value(viewOf(members, spreadMs)),
+      () => waits++,
+    );
     return [calls, waits, leader?.address];
   };
   const [{ id: leaderId, endpoint }, { directory }] = [members[1], viewOf(members, 0)];
@@ -52,6 +58,22 @@ t.test("a node that boots in a large cluster goes on once one call is answered p
   t.same(await boot(10, stating), [1, 0, endpoint.host]);
   t.same(await boot(10, leaderless, silent, stating), [3, 2, endpoint.host]);
   t.same(await boot(10, leaderless), [5, 5, undefined]);
+});
+
+t.test("neither a missed rotation nor a redirection leaves a node waiting for its turn", async (t) => {
+  const start = (ca, script) => scriptedNode(t, ca, script, { host: loopbackAddress(), port: API_PORT });
+  const [scope, asker, HOUR_MS] = [{ signal: new AbortController().signal }, { id: WORKER, credentials }, 3_600_000];
+  const rotated = await start((await testAuthority()).authority, {});
+  await awaitTurn(scope, asker, new Value(viewOf([rotated], HOUR_MS)), () => t.fail("it waits"));
+
+  const gone = { id: rotated.id, endpoint: { host: loopbackAddress() } };
+  const restored = await start(authority, {
+    getStatement: ({ nonce, nodeId }) =>
+      signStatement({ nonce, nodeId, leaderId: restored.id, directory: view.get().directory }, authority.keys),
+  });
+  const view = new Value(viewOf([gone], HOUR_MS));
+  const leader = await awaitTurn(scope, asker, view, () => setImmediate(() => view.set(viewOf([restored], HOUR_MS))));
+  t.equal(leader.nodeId, restored.id);
 });
 
 t.test("a new leader calls no node dead while one may still wait for its turn", async (t) => {

@@ -72,7 +72,7 @@ class Peer implements Connection {
   readonly connectedAt = performance.now();
   readonly address: string;
   readonly close: () => void;
-  /** In DER, which takes a tenth of the memory of a parsed one. */
+  /** In DER, which takes much less memory than a parsed one. */
   readonly #certificate: Buffer | undefined;
   readonly #identity: Watchable<ServerIdentity>;
   readonly #valid: { from: number; to: number };

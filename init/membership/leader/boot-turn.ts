@@ -1,7 +1,7 @@
-import { Code, failedWith, RpcError } from "../../../lib/rpc/status.ts";
+import { Code, failedWith, hasFault, RpcError } from "../../../lib/rpc/status.ts";
 import type { ClusterView, Leader, Statement } from "../../../proto/generated/index.ts";
-import { sleep } from "../../runtime/clock.ts";
 import type { Scope } from "../../runtime/scope.ts";
+import { nextChange, type Watchable } from "../../runtime/value.ts";
 import { askAny, contactsIn, inOrderOfAsking, spreadOf } from "./contacts.ts";
 import { type Asker, requestStatement } from "./statements.ts";
 
@@ -23,12 +23,12 @@ function leaderIn({ leaderId, directory }: Statement): Leader | undefined {
 export async function awaitTurn(
   scope: Scope,
   asker: Asker,
-  view: ClusterView | null,
+  view: Watchable<ClusterView | null>,
   onWait: (why: string) => void,
 ): Promise<Leader | undefined> {
-  const spreadMs = spreadOf(asker.id, view);
+  const spreadMs = spreadOf(asker.id, view.get());
   for (let tries = 0; spreadMs > 0 && tries < MAX_TRIES; tries++) {
-    const contacts = inOrderOfAsking(contactsIn(asker.id, view)).slice(0, 1);
+    const contacts = inOrderOfAsking(contactsIn(asker.id, view.get())).slice(0, 1);
     try {
       const statement = await askAny(scope.signal, contacts, asker.credentials, (channel, signal) =>
         requestStatement(channel, asker, { signal, timeoutMs: PROMPT_ANSWER_MS }),
@@ -36,13 +36,15 @@ export async function awaitTurn(
       return leaderIn(statement);
     } catch (error) {
       if (!(error instanceof RpcError)) throw error;
-      if (!failedWith(error, Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED)) break;
+      // Waiting does not help a node that has missed a rotation of the CA.
+      if (hasFault(error, "other-cluster") || !failedWith(error, Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED)) break;
     }
     const waitMs = Math.random() * spreadMs * (tries + 1);
     onWait(
       `the cluster is large and has not answered at once, so this node asks again in ${Math.ceil(waitMs / 1000)} s`,
     );
-    await sleep(scope.signal, waitMs);
+    // The view changes if the node is redirected to a restored cluster.
+    await nextChange(scope.signal, [view], waitMs);
   }
   return undefined;
 }
