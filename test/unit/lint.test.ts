@@ -10,7 +10,8 @@ const STATE = "plugin";
 
 const directory = mkdtempSync(join(tmpdir(), "cairn-lint-"));
 t.teardown(() => rmSync(directory, { recursive: true }));
-for (const name of ["biome.json", "module-state.grit", ".gitignore"]) copyFileSync(name, join(directory, name));
+for (const name of ["biome.json", "module-state.grit", "peer-certificate.grit", ".gitignore"])
+  copyFileSync(name, join(directory, name));
 
 const promises = [];
 
