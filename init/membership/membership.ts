@@ -116,13 +116,14 @@ export class Membership {
   async #stayInTouch(scope: Scope, { status, report, prover }: MembershipInputs): Promise<void> {
     const { id, connection, store, view } = this;
     const first = await until(scope.signal, this.credentials, (current) => current);
+    const spreadMs = (): number => spreadOf(id, view.get());
     let firstLeader: Leader | undefined;
-    if (spreadOf(id, view.get()) > 0) {
+    if (spreadMs() > 0) {
       await until(scope.signal, status, ({ externalAddress }) => externalAddress !== "");
       const asker = { id, credentials: joinCredentials(store.current.get()) };
       firstLeader = await awaitTurn(scope, asker, view, (why) => scope.problem(why));
       // The resolver then asks nobody, unless this leader is slow to answer.
-      if (firstLeader) connection.searchSpreadMs = spreadOf(id, view.get());
+      if (firstLeader) connection.searchSpreadMs = spreadMs();
       scope.healthy();
     }
     const credentials = derive(scope.signal, [this.credentials], () => this.credentials.get() ?? first);
@@ -155,7 +156,7 @@ export class Membership {
     scope.run("certificate", (own) => keepCertified(own, id, store, contacts, { refusals, otherCas }));
     scope.run("roles", (own) => watchRoles(own, id, connection, store, onRefusal));
     scope.run("status", (own) => reportStatus(own, id, connection, status, view));
-    scope.run("heartbeat", (own) => sendHeartbeats(own, connection, report, () => spreadOf(id, view.get())));
+    scope.run("heartbeat", (own) => sendHeartbeats(own, connection, report, spreadMs));
     scope.done();
   }
 

@@ -9,8 +9,9 @@ const LOOK_EVERY_MS = 10_000;
 const QUIET = 0.05;
 const WORTH_A_PAUSE_MIB = 4;
 const TRIM_EVERY_LOOKS = 3;
-/** A node that is never quiet collects this seldom, and only a heap whose pause is short. A large cluster's leader has more. */
-const BUSY_COLLECT_EVERY_LOOKS = 18;
+/** A node that is never quiet waits between collections: at first, at least, and as a multiple of its latest pause. */
+const BUSY_GAP = { firstMs: 180_000, leastMs: 60_000, pauses: 200 };
+/** It collects only a heap whose pause is short. A large cluster's leader has more. */
 const SMALL_HEAP_BYTES = 64 * 2 ** 20;
 
 const residentMiB = (): number => Math.round(process.memoryUsage.rss() / 2 ** 20);
@@ -38,13 +39,13 @@ export async function keepHeapSmall(scope: Scope, trimMalloc: () => Promise<void
   setFlagsFromString("--semi-space-growth-factor=1");
   setFlagsFromString("--heap-growing-percent=50");
   const collect = fullCollector();
-  for (let [smallest, busyLooks] = [0, 0]; ; ) {
+  for (let [smallest, busyLooks, gapMs] = [0, 0, BUSY_GAP.firstMs]; ; ) {
     const start = performance.eventLoopUtilization();
     await sleep(scope.signal, LOOK_EVERY_MS);
     const [size, began] = [residentMiB(), performance.now()];
     if (size < smallest + WORTH_A_PAUSE_MIB) continue;
     const isBusy = performance.eventLoopUtilization(start).utilization > QUIET;
-    const isOverdue = ++busyLooks >= BUSY_COLLECT_EVERY_LOOKS && getHeapStatistics().used_heap_size < SMALL_HEAP_BYTES;
+    const isOverdue = ++busyLooks * LOOK_EVERY_MS >= gapMs && getHeapStatistics().used_heap_size < SMALL_HEAP_BYTES;
     if (isBusy && !isOverdue) {
       if (busyLooks % TRIM_EVERY_LOOKS === 0) await trimMalloc();
       continue;
@@ -52,6 +53,7 @@ export async function keepHeapSmall(scope: Scope, trimMalloc: () => Promise<void
     busyLooks = 0;
     collect();
     const pauseMs = Math.round(performance.now() - began);
+    gapMs = Math.max(BUSY_GAP.leastMs, pauseMs * BUSY_GAP.pauses);
     await trimMalloc();
     smallest = residentMiB();
     scope.log.info("went from %d to %d MiB, with a pause of %d ms", size, smallest, pauseMs);

@@ -57,7 +57,7 @@ t.test("a node that boots in a large cluster goes on once one call is answered p
   t.same(await boot(0, stating), [0, 0, undefined]);
   t.same(await boot(10, stating), [1, 0, endpoint.host]);
   t.same(await boot(10, leaderless, silent, stating), [3, 2, endpoint.host]);
-  t.same(await boot(10, leaderless), [5, 5, undefined]);
+  t.same(await boot(10, leaderless), [5, 4, undefined]);
 });
 
 t.test("neither a missed rotation nor a redirection leaves a node waiting for its turn", async (t) => {

@@ -27,7 +27,7 @@ export async function awaitTurn(
   onWait: (why: string) => void,
 ): Promise<Leader | undefined> {
   const spreadMs = spreadOf(asker.id, view.get());
-  for (let tries = 0; spreadMs > 0 && tries < MAX_TRIES; tries++) {
+  for (let tries = 1; spreadMs > 0; tries++) {
     const contacts = inOrderOfAsking(contactsIn(asker.id, view.get())).slice(0, 1);
     try {
       const statement = await askAny(scope.signal, contacts, asker.credentials, (channel, signal) =>
@@ -39,7 +39,8 @@ export async function awaitTurn(
       // Waiting does not help a node that has missed a rotation of the CA.
       if (hasFault(error, "other-cluster") || !failedWith(error, Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED)) break;
     }
-    const waitMs = Math.random() * spreadMs * (tries + 1);
+    if (tries === MAX_TRIES) break;
+    const waitMs = Math.random() * spreadMs * tries;
     onWait(
       `the cluster is large and has not answered at once, so this node asks again in ${Math.ceil(waitMs / 1000)} s`,
     );
