@@ -27,7 +27,7 @@ export { type Daemon, runDaemon } from "../init/runtime/daemon.ts";
 export type { Level, LogEntry, LogLine } from "../init/runtime/log-tree.ts";
 export { type ExecuteOptions, execute, type ProcessSpec, runProcess } from "../init/runtime/processes.ts";
 export { restartOnChange } from "../init/runtime/restart-on-change.ts";
-export { type Pause, poll, repeat, retry } from "../init/runtime/retry.ts";
+export { type Pause, poll, repeat, retry, waitingPause } from "../init/runtime/retry.ts";
 export type { Child, Runnable, RunOptions, Scope } from "../init/runtime/scope.ts";
 export { changes, derive, Notifier, nextChange, until, Value, type Watchable, watch } from "../init/runtime/value.ts";
 export type { PluginDirectories } from "../init/storage/directories.ts";

@@ -72,9 +72,12 @@ export function waitForHealth(
   isExpected = (_problem: string) => false,
 ): Promise<string[]> {
   return waitUntil("the cluster to be healthy", patience, async (call) => {
+    const askedAt = performance.now();
     const { problems } = await client.unary(ManagementRpc.getClusterHealth, {}, call);
     const [first, ...others] = problems.filter((problem) => !isExpected(problem));
     if (first === undefined) return problems;
+    // A leader that answers slowly is busy with the awaited work, so it is asked less often.
+    await sleep(Math.min(LOOK_MS, (performance.now() - askedAt) * 4), undefined, { signal: call.signal });
     throw new NotYet(problems.join("; "), others.length > 0 ? `${first} (and ${others.length} more)` : first);
   });
 }

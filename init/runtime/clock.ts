@@ -50,6 +50,9 @@ export function settlesWithin(ms: number, work: Promise<unknown>, clock: Clock =
   });
 }
 
+/** The usual reason of an abort, made once because each takes a stack trace. */
+const FINISHED: unknown = AbortSignal.abort().reason;
+
 /** Runs `work` with a signal that aborts with its parent or after `ms`, and gives up on it then, naming `what`. */
 export async function withDeadline<T>(
   signal: AbortSignal,
@@ -65,7 +68,7 @@ export async function withDeadline<T>(
     return await abortable(limited.signal, work(limited.signal));
   } finally {
     cancel();
-    limited.abort();
+    limited.abort(FINISHED);
   }
 }
 

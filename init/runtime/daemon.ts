@@ -2,6 +2,7 @@ import { basename } from "node:path";
 import { sleep, withDeadline } from "./clock.ts";
 import { errorText } from "./error-text.ts";
 import { type ProcessSpec, runProcess } from "./processes.ts";
+import { waitingPause } from "./retry.ts";
 import type { Scope } from "./scope.ts";
 
 const PROBE_DEADLINE_MS = 15_000;
@@ -18,6 +19,7 @@ export interface Daemon extends ProcessSpec {
 
 async function keepProbing(scope: Scope, { command, probe, onReadiness }: Daemon): Promise<never> {
   for (let readyAt: number | undefined, startedAt = performance.now(); ; ) {
+    const lookedAt = performance.now();
     const fault = await withDeadline(scope.signal, PROBE_DEADLINE_MS, "an answer", probe).then(
       () => undefined,
       errorText,
@@ -32,8 +34,7 @@ async function keepProbing(scope: Scope, { command, probe, onReadiness }: Daemon
     }
     const waited = performance.now() - (readyAt ?? startedAt);
     if (readyAt !== undefined || waited > PATIENCE_MS) scope.problem(`${basename(command)} is not ready: ${fault}`);
-    // The pause grows with the wait, so that a quick start is noticed quickly and a slow one is not made slower.
-    await sleep(scope.signal, Math.min(2000, 50 + waited / 20));
+    await sleep(scope.signal, waitingPause(waited, performance.now() - lookedAt));
   }
 }
 

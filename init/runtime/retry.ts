@@ -6,6 +6,14 @@ import { type Clock, sleep, systemClock } from "./clock.ts";
 /** The pause after an attempt in milliseconds, or a function of the number of pauses so far that gives it. */
 export type Pause = number | ((pauses: number) => number);
 
+/**
+ * The pause before the next look at something that is not ready yet. It grows with the wait, so that a quick start is
+ * noticed quickly, and with the time that the last look took, so that looking does not hold up a slow machine.
+ */
+export function waitingPause(waitedMs: number, lookMs: number): number {
+  return Math.min(3000, 50 + waitedMs / 20 + lookMs * 5);
+}
+
 /** Calls `check` until it gives something other than undefined or false, and returns that. Its errors are thrown. */
 export async function poll<T>(
   signal: AbortSignal,

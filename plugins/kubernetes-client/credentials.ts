@@ -52,9 +52,11 @@ export const identityFile = ({ certificate, key }: Identity): string => certific
  * the issuer's clock was ahead.
  */
 export function isRenewalDue(certificate: string | Uint8Array, nowMs: number, lifetimeMs: number): boolean {
-  const leftMs = expiryMs(certificate) - nowMs;
-  return leftMs < (lifetimeMs * 2) / 3 || leftMs > (lifetimeMs * 4) / 3;
+  return isDue(expiryMs(certificate) - nowMs, lifetimeMs);
 }
+
+const isDue = (leftMs: number, lifetimeMs: number): boolean =>
+  leftMs < (lifetimeMs * 2) / 3 || leftMs > (lifetimeMs * 4) / 3;
 
 /** CAs in PEM. They are sorted, so that the text stays the same when another of them begins to issue. */
 export const caBundle = (issuer: Uint8Array, others: readonly Uint8Array[]): string =>
@@ -66,13 +68,14 @@ export function renewingIdentity(
   profile: Profile,
   lifetimeMs: () => number,
 ): () => Promise<Identity> {
-  let current: { ca: Uint8Array; identity: Identity } | undefined;
+  let current: { ca: Uint8Array; identity: Identity; expiresMs: number } | undefined;
   return async () => {
     const issuer = authority();
-    const held = current && Buffer.compare(current.ca, issuer.certificate) === 0 && current.identity;
-    if (held && !isRenewalDue(held.certificate, Date.now(), lifetimeMs())) return held;
-    current = { ca: issuer.certificate, identity: await makeIdentity(issuer, profile, lifetimeMs()) };
-    return current.identity;
+    const held = current && Buffer.compare(current.ca, issuer.certificate) === 0 && current;
+    if (held && !isDue(held.expiresMs - Date.now(), lifetimeMs())) return held.identity;
+    const identity = await makeIdentity(issuer, profile, lifetimeMs());
+    current = { ca: issuer.certificate, identity, expiresMs: expiryMs(identity.certificate) };
+    return identity;
   };
 }
 

@@ -3,11 +3,13 @@ import http from "node:http";
 import https from "node:https";
 import { text } from "node:stream/consumers";
 import type { SecureContext } from "node:tls";
-import { type Daemon, type LogLine, runDaemon, type Scope } from "cairn-os/plugin";
+import { type Daemon, type LogLine, nextChange, runDaemon, type Scope, Value } from "cairn-os/plugin";
 import { StatusError } from "./client.ts";
 
 const KLOG = /^([IWEF])\d{4} [\d:.]+ +\d+ ([^\]]+)\] (.*)$/;
 const LEVELS = { I: "info", W: "warn", E: "error", F: "error" } as const;
+/** A program that has printed nothing yet is probed only this often. */
+const WHILE_SILENT_MS = 5000;
 
 export function flags(values: Readonly<Record<string, string | number | boolean>>): string[] {
   return Object.entries(values).map(([name, value]) => `--${name}=${value}`);
@@ -50,15 +52,21 @@ export async function checkHealth(signal: AbortSignal, url: string, secureContex
 
 /**
  * Runs one of the programs. Several only warn of a mistyped field in their configuration and go on without it, which
- * here is a failure.
+ * here is a failure. Each prints a line before it listens, so the probes wait for that.
  */
 export function runProgram(scope: Scope, daemon: Omit<Daemon, "parse">): Promise<never> {
+  const hasPrinted = new Value(false);
+  const probe = async (signal: AbortSignal): Promise<unknown> => {
+    if (!hasPrinted.get()) await nextChange(signal, [hasPrinted], WHILE_SILENT_MS);
+    return daemon.probe(signal);
+  };
   return new Promise((_resolve, reject) => {
     const parse = (text: string): LogLine => {
+      hasPrinted.set(true);
       const line = parseKlogLine(text);
       if (/lenient decod/.test(line.message)) reject(new Error(`${daemon.command}: ${line.message}`));
       return line;
     };
-    runDaemon(scope, { ...daemon, parse }).catch(reject);
+    runDaemon(scope, { ...daemon, parse, probe }).catch(reject);
   });
 }

@@ -33,6 +33,8 @@ export interface Pki {
   readonly otherAggregationCas: readonly Uint8Array[];
   /** What API servers present after their own certificates. */
   readonly crossCertificates: readonly Uint8Array[];
+  /** The cluster's CAs, in PEM: all that a client of the API trusts. */
+  readonly clusterCas: string;
   /** In PEM. */
   readonly serviceAccountKey: string;
   /** The public keys of all tokens that are accepted, in PEM. */
@@ -48,6 +50,8 @@ export interface Pki {
 export interface Leadership {
   /** An administrator's client, over all API servers. */
   readonly api: KubernetesClient;
+  /** Resolves once an API server is ready. All who wait share one series of probes. */
+  untilReady(signal: AbortSignal): Promise<void>;
   /** Whether any controller is, as far as the leader knows, alive. */
   hasApiServer(): boolean;
   /** False for a node that was decommissioned or deleted. */
@@ -84,12 +88,10 @@ export async function untilKubernetes(
   await until(signal, hasController, Boolean);
   const ifReady = async (): Promise<Leadership> => {
     const leadership = await context.use(KubernetesCluster).leadership();
-    await leadership.api.check(signal, "/readyz");
+    await leadership.untilReady(signal);
     return leadership;
   };
-  // The controllers report an API server that does not start. On a slow machine, frequent calls would delay it.
-  const pause = (pauses: number): number => Math.min(LOOK_AGAIN_MS + pauses * 100, 5000);
-  return { leadership: await retry(signal, pause, ifReady, () => {}), isNew };
+  return { leadership: await retry(signal, LOOK_AGAIN_MS, ifReady, () => {}), isNew };
 }
 
 /** Whether the leader's own version is on trial. A problem of its leader work would fail that trial. */

@@ -1,8 +1,8 @@
-import { derive, type Scope, type Watchable } from "cairn-os/plugin";
+import { abortable, derive, retry, type Scope, type Watchable } from "cairn-os/plugin";
 import { type DeprecatedApi, Health, type Node, NodeState, type PodNetworkMember } from "cairn-os/plugin/messages";
 import { familyOf } from "cairn-os/plugin/network";
 import type { Term } from "../curator/api.ts";
-import { caBundle, KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
+import { KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
 import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
 import { addressClash, clusterNetworkOf, kubernetesLifetimeMs, prefixCount } from "../kubernetes-node/api.ts";
 import type { Leadership, Pki } from "./api.ts";
@@ -24,6 +24,7 @@ export class KubernetesLeader implements Leadership {
   readonly #term: Term;
   readonly #names: NodeNames;
   readonly #connect: (servers: () => PodNetworkMember[]) => KubernetesClient;
+  #probing: Promise<void> | undefined;
 
   static async open(term: Term, pki: Watchable<Pki>): Promise<KubernetesLeader> {
     return new KubernetesLeader(term, pki, await Grants.load(term.state));
@@ -46,7 +47,7 @@ export class KubernetesLeader implements Leadership {
     this.#connect = (servers) =>
       new KubernetesClient({
         servers: () => servers().map(({ address: host }) => ({ host, port: API_SERVER_PORT })),
-        ca: () => caBundle(pki.get().cluster.certificate, pki.get().otherClusterCas),
+        ca: () => pki.get().clusterCas,
         identity,
       });
     this.api = this.#connect(() => this.#apiServers());
@@ -61,6 +62,15 @@ export class KubernetesLeader implements Leadership {
     const network = clusterNetworkOf(this.#term.state.configuration.get());
     scope.run("dns-service", (own) => keepDnsService(own, this, this.members, network));
     scope.done();
+  }
+
+  untilReady(signal: AbortSignal): Promise<void> {
+    const term = this.#term.signal;
+    // The controllers report an API server that does not start. On a slow machine, frequent calls would delay it.
+    const pause = (pauses: number): number => Math.min(500 + pauses * 100, 5000);
+    const probe = (): Promise<void> => this.api.check(term, "/readyz");
+    this.#probing ??= retry(term, pause, probe, () => {}).finally(() => (this.#probing = undefined));
+    return abortable(signal, this.#probing);
   }
 
   hasApiServer(): boolean {

@@ -4,7 +4,7 @@ import { damagedRecord, decodeVersioned } from "cairn-os/plugin/files";
 import { KubernetesAuthority, KubernetesSecrets } from "cairn-os/plugin/messages";
 import { type Authority, createAuthority, type SigningKeys } from "cairn-os/plugin/pki";
 import type { Store } from "../consensus/api.ts";
-import { generateKey, publicInfo, signingKeys } from "../kubernetes-client/api.ts";
+import { caBundle, generateKey, publicInfo, signingKeys } from "../kubernetes-client/api.ts";
 import type { Pki } from "./api.ts";
 
 export const SECRETS_KEY = "kubernetes";
@@ -56,10 +56,13 @@ export function pkiOf(secrets: KubernetesSecrets): Pki {
     values.filter((value): value is T => Boolean(value?.length));
   const { serviceAccountKey, nextServiceAccountKey, renewal } = secrets;
   const keys = KubernetesSecrets.encode(Object.assign(KubernetesSecrets.create(secrets), { renewal: "" }));
+  const cluster = authorityOf(secrets.cluster);
+  const otherClusterCas = given(secrets.nextCluster?.certificate, secrets.formerClusterCertificate);
   return {
-    cluster: authorityOf(secrets.cluster),
+    cluster,
     aggregation: authorityOf(secrets.aggregation),
-    otherClusterCas: given(secrets.nextCluster?.certificate, secrets.formerClusterCertificate),
+    otherClusterCas,
+    clusterCas: caBundle(cluster.certificate, otherClusterCas),
     otherAggregationCas: given(secrets.nextAggregation?.certificate, secrets.formerAggregationCertificate),
     crossCertificates: secrets.cluster?.crossCertificates ?? [],
     serviceAccountKey,

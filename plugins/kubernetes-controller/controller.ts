@@ -3,7 +3,7 @@ import { derive, type Runnable, type Scope, Value, watch } from "cairn-os/plugin
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { writeAtomically } from "cairn-os/plugin/files";
 import type { Consensus } from "../consensus/api.ts";
-import { caBundle, KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
+import { KubernetesClient, renewingIdentity } from "../kubernetes-client/api.ts";
 import type { KubernetesCluster } from "../kubernetes-cluster/api.ts";
 import { API_SERVER_PORT } from "../kubernetes-names/api.ts";
 import { type KubernetesNode, kubernetesLifetimeMs } from "../kubernetes-node/api.ts";
@@ -55,7 +55,7 @@ export async function runController(
   await keepAuthorization(scope, path, place);
 
   const issuer = () => keys.written.get().cluster;
-  const ca = (): string => caBundle(issuer().certificate, keys.written.get().otherClusterCas);
+  const ca = (): string => keys.written.get().clusterCas;
   const lifetimeMs = (): number => kubernetesLifetimeMs(node.view.get()?.configuration);
   const status = new Value({ ready: false }, isDeepStrictEqual);
   const client = new KubernetesClient({

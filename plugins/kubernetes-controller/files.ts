@@ -88,7 +88,7 @@ export async function writeKeyFiles(path: Paths, pki: Pki): Promise<void> {
   const kubeconfig = (identity: FileName): string =>
     programKubeconfig(`https://${LOOPBACK}:${API_SERVER_PORT}`, path("ca.crt"), path(identity));
   const files: [FileName, string | Buffer][] = [
-    ["ca.crt", caBundle(pki.cluster.certificate, pki.otherClusterCas)],
+    ["ca.crt", pki.clusterCas],
     ["issuer.crt", toPem(pki.cluster.certificate)],
     ["ca.key", pki.cluster.keys.privateKey.export({ format: "pem", type: "pkcs8" })],
     ["aggregation-ca.crt", caBundle(pki.aggregation.certificate, pki.otherAggregationCas)],

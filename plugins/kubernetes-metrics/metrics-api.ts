@@ -58,9 +58,9 @@ async function runServer(scope: Scope, { node, place, api, directories }: Contex
     () => kubernetesLifetimeMs(node.view.get()?.configuration),
   );
   const files = async (): Promise<Record<string, string>> => {
-    const { cluster, otherClusterCas, aggregation, otherAggregationCas } = api.keys.get();
+    const { clusterCas, aggregation, otherAggregationCas } = api.keys.get();
     return {
-      [access.caFile]: caBundle(cluster.certificate, otherClusterCas),
+      [access.caFile]: clusterCas,
       [aggregationCaFile]: caBundle(aggregation.certificate, otherAggregationCas),
       [access.identityFile]: identityFile(await identity()),
     };
@@ -131,7 +131,7 @@ async function keepRegistered(
 export async function runMetricsApi(scope: Scope, context: Context): Promise<void> {
   const { node, place, cluster, api, config, onDrain } = context;
   const pki = await cluster.pki();
-  const ca = (): string => caBundle(pki.get().cluster.certificate, pki.get().otherClusterCas);
+  const ca = (): string => pki.get().clusterCas;
   const state = new Value<Registration>({ by: "nobody" });
   const registration = scope.run("registration", (own) => keepRegistered(own, context, ca, state));
   if (!config.isOn) return;

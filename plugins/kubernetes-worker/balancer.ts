@@ -1,6 +1,16 @@
 import { once } from "node:events";
 import { connect, createServer, type Socket } from "node:net";
-import { linked, Notifier, nextChange, type Scope, until, Value, type Watchable, withDeadline } from "cairn-os/plugin";
+import {
+  linked,
+  Notifier,
+  nextChange,
+  type Scope,
+  until,
+  Value,
+  type Watchable,
+  waitingPause,
+  withDeadline,
+} from "cairn-os/plugin";
 import { type Endpoint, formatEndpoint } from "cairn-os/plugin/network";
 import { messageOf } from "cairn-os/plugin/text";
 import { CONTROLLER_ROLE } from "../kubernetes-names/api.ts";
@@ -46,6 +56,7 @@ export class Balancer {
     scope.defer(() => void listener.close());
     await once(listener.listen(listen.port, listen.host), "listening");
     for (let readyAt = performance.now(); ; ) {
+      const lookedAt = performance.now();
       const faults = await Promise.all(servers.get().map((server) => this.#probe(signal, server)));
       this.#dropStale();
       if (this.#ready.get().length > 0) {
@@ -53,8 +64,8 @@ export class Balancer {
         scope.healthy();
       } else if (faults.length === 0) scope.problem(`no node runs the role ${CONTROLLER_ROLE}`);
       else scope.problem(`no API server is ready: ${faults[0]}`);
-      const pause =
-        this.#ready.get().length > 0 ? WHILE_READY_MS : Math.min(2000, 100 + (performance.now() - readyAt) / 40);
+      const now = performance.now();
+      const pause = this.#ready.get().length > 0 ? WHILE_READY_MS : waitingPause(now - readyAt, now - lookedAt);
       await nextChange(signal, [servers, this.#doubts], pause);
     }
   }

@@ -1,6 +1,6 @@
 // Watches the worker's own Node object. It uses the kubelet's certificate, so it needs no curator.
 
-import { nextChange, type Scope } from "cairn-os/plugin";
+import { nextChange, type Scope, waitingPause } from "cairn-os/plugin";
 import type { PrivilegedNode } from "cairn-os/plugin/control-plane";
 import { messageOf } from "cairn-os/plugin/text";
 import {
@@ -46,6 +46,7 @@ export async function watchReadiness(
     return undefined;
   };
   for (let wellAt = performance.now(); !node.powerAction.get(); ) {
+    const lookedAt = performance.now();
     const fault = await look().catch(messageOf);
     const waited = performance.now() - wellAt;
     if (!fault) {
@@ -55,6 +56,7 @@ export async function watchReadiness(
       const remedy = `install one that writes to ${CNI_DIRECTORIES.configuration}, with kubectl, Helm or kubernetes.manifests`;
       scope.problem(`${AWAITS_CNI}, because kubernetes.pod_network is none`, remedy);
     } else if (waited > PATIENCE_MS) scope.problem(`the node is not ready in Kubernetes: ${fault}`);
-    await nextChange(scope.signal, [node.powerAction], fault ? Math.min(3000, 200 + waited / 20) : WHILE_READY_MS);
+    const pause = fault ? waitingPause(waited, performance.now() - lookedAt) : WHILE_READY_MS;
+    await nextChange(scope.signal, [node.powerAction], pause);
   }
 }

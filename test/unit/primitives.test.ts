@@ -5,7 +5,7 @@ import { gunzipSync } from "node:zlib";
 import t from "tap";
 import { writeArchive } from "../../cli/support/archive.ts";
 import { untilAborted } from "../../init/runtime/clock.ts";
-import { poll, repeat, retry } from "../../init/runtime/retry.ts";
+import { poll, repeat, retry, waitingPause } from "../../init/runtime/retry.ts";
 import { changes, Notifier, Value } from "../../init/runtime/value.ts";
 import { replaceFile } from "../../lib/files/files.ts";
 import { replaceUserFile } from "../../lib/files/user-file.ts";
@@ -26,6 +26,12 @@ t.test("a poll looks at once, pauses as it is told, and takes zero for a result"
     poll(forever(), 10, () => fail("broken"), clock),
     /broken/,
   );
+});
+
+t.test("a wait looks soon at first, less often when looks are slow, and never pauses long", async (t) => {
+  t.ok(waitingPause(0, 1) < 100);
+  for (const lookMs of [20, 200, 500]) t.ok(waitingPause(0, lookMs) >= 5 * lookMs, `after a look of ${lookMs} ms`);
+  t.same([waitingPause(3_600_000, 0), waitingPause(0, 15_000)], [3000, 3000]);
 });
 
 t.test("a retry reports each failure and ends with the first success, even one without a result", async (t) => {

@@ -5,6 +5,7 @@ import { sleep } from "../../init/runtime/clock.ts";
 import { LogTree, MAX_LINE } from "../../init/runtime/log-tree.ts";
 import { execute, runProcess } from "../../init/runtime/processes.ts";
 import { Supervisor } from "../../init/runtime/supervisor.ts";
+import { runProgram } from "../../plugins/kubernetes-client/programs.ts";
 import { pending } from "../harness/supervision.ts";
 
 const shell = (script, more = {}) => ({ command: "sh", args: ["-c", script], ...more });
@@ -165,4 +166,15 @@ t.test("a stack trace that a program outlived is not taken for the cause of its 
   const { root } = setUp(t);
   await t.rejects(runProcess(root, printing(`${GO_PANIC}the port is taken\n`)), { message: /2: the port is taken$/ });
   await t.rejects(runProcess(root, printing(GO_PANIC, "kill -KILL $$")), { message: /killed by SIGKILL$/ });
+});
+
+t.test("a program of Kubernetes is first probed when it has printed, and a silent one is probed too", async (t) => {
+  const { root, lines } = setUp(t);
+  const seen = {};
+  for (const [name, script] of Object.entries({ talking: "sleep 0.2; echo serving", silent: "true" })) {
+    const probe = async () => (seen[name] ??= lines().includes("serving"));
+    root.run(name, (scope) => runProgram(scope, shell(`${script}; exec sleep 600`, { probe })));
+  }
+  await eventually(() => "talking" in seen && "silent" in seen);
+  t.equal(seen.talking, true);
 });

@@ -36,7 +36,7 @@ async function untilNone(
 
 /** Pods get their CAs from these ConfigMaps. The controller manager leaves those of a namespace that is being deleted. */
 export function awaitRootCas(context: RotationContext, api: KubernetesClient, pki: Pki): Promise<void> {
-  const wanted = caBundle(pki.cluster.certificate, pki.otherClusterCas);
+  const wanted = pki.clusterCas;
   return untilNone(context, api, ROOT_CAS, async ({ metadata, data }) => {
     if (data?.["ca.crt"] === wanted) return false;
     const namespace = await api.get<WithData>(context.signal, `/api/v1/namespaces/${metadata.namespace}`);

@@ -2,7 +2,8 @@
 // Unbound serves the names, and feeder.ts, a separate program, gives it the records. The feeder follows the API,
 // makes the records with records.ts, and loads them with publisher.ts.
 import { Resolver } from "node:dns/promises";
-import { existsSync } from "node:fs";
+import { once } from "node:events";
+import { existsSync, watch } from "node:fs";
 import { chmod, mkdir, readFile, writeFile } from "node:fs/promises";
 import { availableParallelism } from "node:os";
 import { isDeepStrictEqual } from "node:util";
@@ -10,7 +11,6 @@ import {
   execute,
   type LogLine,
   type PluginDirectories,
-  poll,
   repeat,
   restartOnChange,
   runDaemon,
@@ -24,7 +24,7 @@ import { type KubernetesNode, podRangesOf } from "../../kubernetes-node/api.ts";
 import settings from "../settings.ts";
 import type { FeederSettings } from "./feeder.ts";
 import feederProgram from "./feeder.ts?program";
-import { dnsPaths } from "./paths.ts";
+import { type DnsPaths, dnsPaths } from "./paths.ts";
 import { portRules } from "./ports.ts";
 import {
   controlConfiguration,
@@ -36,7 +36,6 @@ import {
 
 const OOM_SCORE = -999;
 const RESOLVERS_EVERY_MS = 5000;
-const ZONE_EVERY_MS = 200;
 const MAX_THREADS = 4;
 
 export interface DnsOptions {
@@ -58,11 +57,22 @@ function probe(address: string): Promise<unknown> {
   return resolver.resolveTxt(VERSION_NAME);
 }
 
+async function untilZone(signal: AbortSignal, { root, zone }: DnsPaths): Promise<void> {
+  if (existsSync(zone)) return;
+  await mkdir(root, { recursive: true });
+  const watcher = watch(root);
+  try {
+    while (!existsSync(zone)) await once(watcher, "change", { signal });
+  } finally {
+    watcher.close();
+  }
+}
+
 async function runUnbound(scope: Scope, directories: PluginDirectories, wanted: ServerSettings): Promise<never> {
   const paths = dnsPaths(directories);
   await execute(scope, "nft", ["-f", "-"], { input: portRules(wanted.address) });
   // Without the zone, Unbound would tell pods that no Service exists.
-  await poll(scope.signal, ZONE_EVERY_MS, () => existsSync(paths.zone));
+  await untilZone(scope.signal, paths);
   await writeAtomically(paths.configuration, serverConfiguration(paths, wanted), 0o644);
   return runDaemon(scope, {
     command: "unbound",
