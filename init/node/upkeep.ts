@@ -18,6 +18,7 @@ import type { EventJournal } from "../observability/events/journal.ts";
 import type { LogArchive } from "../observability/log-archive.ts";
 import type { Reports } from "../registry/plugin-reports.ts";
 import { keepHeapSmall } from "../runtime/heap.ts";
+import { optimizeWhileBusy } from "../runtime/optimizer.ts";
 import type { Scope } from "../runtime/scope.ts";
 import { changes, derive, Notifier, until, watch } from "../runtime/value.ts";
 import { TRIAL_RUNNABLE } from "../settings/judge.ts";
@@ -153,5 +154,5 @@ export function runEspCopies(root: Scope, esp: Esp, { view, credentials }: Membe
 export async function trimMemory(scope: Scope, { trimMalloc }: Machine, { connection }: Membership): Promise<void> {
   scope.healthy();
   await until(scope.signal, connection.confirmed, Boolean);
-  await keepHeapSmall(scope, trimMalloc);
+  await Promise.all([keepHeapSmall(scope, trimMalloc), optimizeWhileBusy(scope.signal)]);
 }

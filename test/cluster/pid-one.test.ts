@@ -4,6 +4,7 @@ import { join } from "node:path";
 import t from "tap";
 import { run } from "../../local/host/programs.ts";
 import { consoleEnd, waitForSummary } from "../harness/console.ts";
+import { bundleLikeInit, startInFabric } from "../harness/fabric-program.ts";
 import { consoleText, testCluster, waitFor, waitForConsole, waitForPowerOff } from "../harness/machines.ts";
 import { bootstrapYaml } from "../harness/parameters.ts";
 
@@ -92,4 +93,9 @@ t.test("a fatal error is shown, the machine reboots, and the next boot tells of 
   t.notOk(existsSync(join(esp, "cairn/fatal-error.txt")));
   const isInEtcd = () => run(["grep", "-rl", "after a fatal error", join(data, "plugins/consensus")]);
   t.ok(await waitFor("the event of the reboot", isInEtcd, { cluster }));
+});
+
+t.test("the image's V8 optimizes no code after a quiet spell, and does again after a busy one", async (t) => {
+  const { ask } = await startInFabric(t, cluster, await bundleLikeInit("test/harness/optimizer-program.ts"));
+  t.same([await ask("optimizesAfter", 0), await ask("optimizesAfter", 1500)], [false, true]);
 });
