@@ -2,7 +2,7 @@ import { createHash, createPublicKey, randomBytes } from "node:crypto";
 import { type Scope, Value, type Watchable } from "cairn-os/plugin";
 import { damagedRecord, decodeVersioned } from "cairn-os/plugin/files";
 import { KubernetesAuthority, KubernetesSecrets } from "cairn-os/plugin/messages";
-import { type Authority, createAuthority, type SigningKeys } from "cairn-os/plugin/pki";
+import { type Authority, createAuthority, type SigningKeys, toPem } from "cairn-os/plugin/pki";
 import type { Store } from "../consensus/api.ts";
 import { caBundle, generateKey, publicInfo, signingKeys } from "../kubernetes-client/api.ts";
 import type { Pki } from "./api.ts";
@@ -14,10 +14,20 @@ const PURPOSES = { cluster: "Cairn Kubernetes", aggregation: "Cairn Kubernetes a
 /** They are part of every handshake with an API server. */
 const MAX_CROSS_CERTIFICATES = 8;
 
+function readable(certificate: Uint8Array): Uint8Array {
+  try {
+    toPem(certificate);
+    return certificate;
+  } catch {
+    throw damagedRecord(SECRETS_KEY, "the certificate of a CA cannot be read");
+  }
+}
+
 function authorityOf(stored: KubernetesAuthority | null): Authority<SigningKeys> {
   if (!stored) throw damagedRecord(SECRETS_KEY, "it lacks a CA");
+  const certificate = readable(stored.certificate);
   try {
-    return { keys: signingKeys(stored.key), certificate: stored.certificate };
+    return { keys: signingKeys(stored.key), certificate };
   } catch {
     throw damagedRecord(SECRETS_KEY, "the key of a CA cannot be read");
   }
@@ -57,14 +67,16 @@ export function pkiOf(secrets: KubernetesSecrets): Pki {
   const { serviceAccountKey, nextServiceAccountKey, renewal } = secrets;
   const keys = KubernetesSecrets.encode(Object.assign(KubernetesSecrets.create(secrets), { renewal: "" }));
   const cluster = authorityOf(secrets.cluster);
-  const otherClusterCas = given(secrets.nextCluster?.certificate, secrets.formerClusterCertificate);
+  const otherClusterCas = given(secrets.nextCluster?.certificate, secrets.formerClusterCertificate).map(readable);
   return {
     cluster,
     aggregation: authorityOf(secrets.aggregation),
     otherClusterCas,
     clusterCas: caBundle(cluster.certificate, otherClusterCas),
-    otherAggregationCas: given(secrets.nextAggregation?.certificate, secrets.formerAggregationCertificate),
-    crossCertificates: secrets.cluster?.crossCertificates ?? [],
+    otherAggregationCas: given(secrets.nextAggregation?.certificate, secrets.formerAggregationCertificate).map(
+      readable,
+    ),
+    crossCertificates: (secrets.cluster?.crossCertificates ?? []).map(readable),
     serviceAccountKey,
     serviceAccountPublicKeys: given(
       serviceAccountKey,

@@ -22,7 +22,7 @@ import { decrypt } from "../../plugins/backup-format/decryption.ts";
 import { decodeAuthority } from "../../plugins/consensus/peer-authority.ts";
 import { LeaderState } from "../../plugins/curator/state/leader-state.ts";
 import { Grants } from "../../plugins/kubernetes-cluster/grants.ts";
-import { loadPki } from "../../plugins/kubernetes-cluster/pki.ts";
+import { decodeSecrets, loadPki, pkiOf } from "../../plugins/kubernetes-cluster/pki.ts";
 import { RolloutStore } from "../../plugins/rollout/rollout-store.ts";
 import { BundleChunk } from "../../proto/generated/index.ts";
 import { inPieces } from "../harness/bundles.ts";
@@ -176,6 +176,23 @@ t.test("the records in etcd", (t) =>
     isSound: (ledger) => [...ledger.records].every(([id, { node }]) => node.id === id) && ledger.records.size === 1,
   }),
 );
+
+t.test("each certificate among Kubernetes' keys", async (t) => {
+  const certificate = Buffer.from("no certificate");
+  const damages = {
+    cluster: ({ cluster }) => ({ cluster: { ...cluster, certificate } }),
+    aggregation: ({ aggregation }) => ({ aggregation: { ...aggregation, certificate } }),
+    cross: ({ cluster }) => ({ cluster: { ...cluster, crossCertificates: [certificate] } }),
+    nextCluster: () => ({ nextCluster: { certificate } }),
+    nextAggregation: () => ({ nextAggregation: { certificate } }),
+    formerCluster: () => ({ formerClusterCertificate: certificate }),
+    formerAggregation: () => ({ formerAggregationCertificate: certificate }),
+  };
+  const secrets = decodeSecrets(entries.find(({ key }) => key === "kubernetes").value);
+  const cause = /^the record "kubernetes" in etcd is damaged: the certificate of a CA cannot be read$/;
+  for (const [name, damage] of Object.entries(damages))
+    t.throws(() => pkiOf({ ...secrets, ...damage(secrets) }), cause, name);
+});
 
 t.test("stored logs, where damage to one line costs no other", (t) => {
   const line = read("1-0.v1.jsonl");
