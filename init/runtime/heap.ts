@@ -1,7 +1,7 @@
 import { performance } from "node:perf_hooks";
 import { getHeapStatistics, setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
-import { sleep } from "./clock.ts";
+import { type Clock, sleep, systemClock } from "./clock.ts";
 import type { Scope } from "./scope.ts";
 
 const LOOK_EVERY_MS = 10_000;
@@ -9,8 +9,10 @@ const LOOK_EVERY_MS = 10_000;
 const QUIET = 0.05;
 const WORTH_A_PAUSE_MIB = 4;
 const TRIM_EVERY_LOOKS = 3;
-/** A node that is never quiet waits between collections: at first, at least, and as a multiple of its latest pause. */
-const BUSY_GAP = { firstMs: 180_000, leastMs: 60_000, pauses: 200 };
+/** Collections are this many of their own pauses apart, since light but steady work makes garbage between any two looks. */
+const PAUSES_APART = 200;
+/** A node that is never quiet waits longer: at first, and afterwards. */
+const BUSY_GAP = { firstMs: 180_000, leastMs: 60_000 };
 /** It collects only a heap whose pause is short. A large cluster's leader has more. */
 const SMALL_HEAP_BYTES = 64 * 2 ** 20;
 
@@ -35,25 +37,29 @@ function fullCollector(): () => void {
  * machine to itself: under steady work the young generation grows to 128 MiB, and the old to four times what is live.
  * Call this only after the boot, since V8 refuses cached code once a flag has changed.
  */
-export async function keepHeapSmall(scope: Scope, trimMalloc: () => Promise<void>): Promise<never> {
+export async function keepHeapSmall(
+  scope: Scope,
+  trimMalloc: () => Promise<void>,
+  clock: Clock = systemClock,
+): Promise<never> {
   setFlagsFromString("--semi-space-growth-factor=1");
   setFlagsFromString("--heap-growing-percent=50");
   const collect = fullCollector();
-  for (let [smallest, busyLooks, gapMs] = [0, 0, BUSY_GAP.firstMs]; ; ) {
+  for (let [smallest, looks, gapMs, notBefore] = [0, 0, BUSY_GAP.firstMs, 0]; ; ) {
     const start = performance.eventLoopUtilization();
-    await sleep(scope.signal, LOOK_EVERY_MS);
+    await sleep(scope.signal, LOOK_EVERY_MS, clock);
     const [size, began] = [residentMiB(), performance.now()];
     if (size < smallest + WORTH_A_PAUSE_MIB) continue;
     const isBusy = performance.eventLoopUtilization(start).utilization > QUIET;
-    const isOverdue = ++busyLooks * LOOK_EVERY_MS >= gapMs && getHeapStatistics().used_heap_size < SMALL_HEAP_BYTES;
-    if (isBusy && !isOverdue) {
-      if (busyLooks % TRIM_EVERY_LOOKS === 0) await trimMalloc();
+    const isOverdue = ++looks * LOOK_EVERY_MS >= gapMs && getHeapStatistics().used_heap_size < SMALL_HEAP_BYTES;
+    if (clock.now() < notBefore || (isBusy && !isOverdue)) {
+      if (looks % TRIM_EVERY_LOOKS === 0) await trimMalloc();
       continue;
     }
-    busyLooks = 0;
+    looks = 0;
     collect();
     const pauseMs = Math.round(performance.now() - began);
-    gapMs = Math.max(BUSY_GAP.leastMs, pauseMs * BUSY_GAP.pauses);
+    [gapMs, notBefore] = [BUSY_GAP.leastMs, clock.now() + pauseMs * PAUSES_APART];
     await trimMalloc();
     smallest = residentMiB();
     scope.log.info("went from %d to %d MiB, with a pause of %d ms", size, smallest, pauseMs);

@@ -95,7 +95,15 @@ t.test("a fatal error is shown, the machine reboots, and the next boot tells of 
   t.ok(await waitFor("the event of the reboot", isInEtcd, { cluster }));
 });
 
+const startMemoryProgram = async (t) =>
+  startInFabric(t, cluster, await bundleLikeInit("test/harness/memory-program.ts"));
+
+t.test("light but steady work does not make collections take over 0.5% of the time", async (t) => {
+  const [first, second] = await (await startMemoryProgram(t)).ask("collections");
+  t.ok(second.at - first.at >= first.pauseMs * 200, JSON.stringify([first, second]));
+});
+
 t.test("the image's V8 optimizes no code after a quiet spell, and does again after a busy one", async (t) => {
-  const { ask } = await startInFabric(t, cluster, await bundleLikeInit("test/harness/optimizer-program.ts"));
+  const { ask } = await startMemoryProgram(t);
   t.same([await ask("optimizesAfter", 0), await ask("optimizesAfter", 1500)], [false, true]);
 });
