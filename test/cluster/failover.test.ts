@@ -57,7 +57,9 @@ t.test("a planned handover fails no call, even for a client that repeats nothing
     const { nodes } = await channel.unary(ManagementRpc.getNodes, {});
     back = nodes.find((node) => node.id === leader.nodeId).status.bootId !== bootId;
   }
-  t.ok(leaders.size > 1);
+  // The handover may end before the first call does, so the old leader need not be among those that answered.
+  leaders.delete(leader.nodeId);
+  t.ok(leaders.size > 0, "another member led meanwhile");
   await cluster.waitForHealth();
 });
 
