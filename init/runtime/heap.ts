@@ -18,6 +18,13 @@ const SMALL_HEAP_BYTES = 64 * 2 ** 20;
 
 const residentMiB = (): number => Math.round(process.memoryUsage.rss() / 2 ** 20);
 
+function timed(work: () => void): { pauseMs: number; cpuMs: number } {
+  const [began, before] = [performance.now(), process.cpuUsage()];
+  work();
+  const { user, system } = process.cpuUsage(before);
+  return { pauseMs: Math.round(performance.now() - began), cpuMs: Math.round((user + system) / 1000) };
+}
+
 function fullCollector(): () => void {
   setFlagsFromString("--expose-gc");
   const collect: (options: object) => void = runInNewContext("gc");
@@ -48,7 +55,7 @@ export async function keepHeapSmall(
   for (let [smallest, looks, gapMs, notBefore] = [0, 0, BUSY_GAP.firstMs, 0]; ; ) {
     const start = performance.eventLoopUtilization();
     await sleep(scope.signal, LOOK_EVERY_MS, clock);
-    const [size, began] = [residentMiB(), performance.now()];
+    const size = residentMiB();
     if (size < smallest + WORTH_A_PAUSE_MIB) continue;
     const isBusy = performance.eventLoopUtilization(start).utilization > QUIET;
     const isOverdue = ++looks * LOOK_EVERY_MS >= gapMs && getHeapStatistics().used_heap_size < SMALL_HEAP_BYTES;
@@ -57,11 +64,11 @@ export async function keepHeapSmall(
       continue;
     }
     looks = 0;
-    collect();
-    const pauseMs = Math.round(performance.now() - began);
-    [gapMs, notBefore] = [BUSY_GAP.leastMs, clock.now() + pauseMs * PAUSES_APART];
+    const { pauseMs, cpuMs } = timed(collect);
+    // Time spent waiting for a processor does not count, or a loaded machine would keep its garbage for minutes.
+    [gapMs, notBefore] = [BUSY_GAP.leastMs, clock.now() + Math.min(pauseMs, cpuMs) * PAUSES_APART];
     await trimMalloc();
     smallest = residentMiB();
-    scope.log.info("went from %d to %d MiB, with a pause of %d ms", size, smallest, pauseMs);
+    scope.log.info("went from %d to %d MiB, with a pause of %d ms and %d ms of CPU", size, smallest, pauseMs, cpuMs);
   }
 }

@@ -99,8 +99,14 @@ const startMemoryProgram = async (t) =>
   startInFabric(t, cluster, await bundleLikeInit("test/harness/memory-program.ts"));
 
 t.test("light but steady work does not make collections take over 0.5% of the time", async (t) => {
-  const [first, second] = await (await startMemoryProgram(t)).ask("collections");
-  t.ok(second.at - first.at >= first.pauseMs * 200, JSON.stringify([first, second]));
+  const [first, second] = await (await startMemoryProgram(t)).ask("collections", 0);
+  t.ok(second.at - first.at >= Math.min(first.pauseMs, first.cpuMs) * 200, JSON.stringify([first, second]));
+});
+
+t.test("a collection that waited for a processor does not put the next one off for that", async (t) => {
+  const [first, second] = await (await startMemoryProgram(t)).ask("collections", 60_000);
+  t.ok(first.pauseMs >= 60_000, "the pause seemed long");
+  t.ok(second.at - first.at < first.pauseMs * 200, JSON.stringify([first, second]));
 });
 
 t.test("the image's V8 optimizes no code after a quiet spell, and does again after a busy one", async (t) => {

@@ -27,11 +27,17 @@ obey({
     return isOptimized(hot);
   },
 
-  /** Gives the first two collections of a large heap, in a process that is nearly idle and yet grows between any two looks. */
-  async collections() {
+  /**
+   * Gives the first two collections of a large heap, in a process that is nearly idle and yet grows between any two looks.
+   * Each pause seems longer by `waitMs`, as it would if the process had waited for a processor.
+   */
+  async collections(waitMs) {
+    const now = performance.now.bind(performance);
+    let readings = 0;
+    performance.now = () => now() + waitMs * readings++;
     const kept: unknown[] = [Array.from({ length: 2_000_000 }, (_, index) => ({ index }))];
     const collections = [];
-    const log = { info: (_text, _from, _to, pauseMs) => collections.push({ at: clock.now(), pauseMs }) };
+    const log = { info: (_text, _from, _to, pauseMs, cpuMs) => collections.push({ at: clock.now(), pauseMs, cpuMs }) };
     void keepHeapSmall({ signal, log }, async () => {}, clock);
     for (let looks = 0; collections.length < 2 && looks < 100; looks++) {
       kept.push(Buffer.alloc(6 * 2 ** 20, 1));
